@@ -1,0 +1,35 @@
+ACLOCAL_AMFLAGS = -I contrib/m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -I$(srcdir)/core/include -I$(srcdir)
+AM_CFLAGS = -std=gnu11 -pthread -fvisibility=hidden -Wall -Wextra -Wshadow -Wstrict-prototypes \
+	-Wmissing-prototypes -Wformat=2 -Wno-format-truncation -Wvla $(WERROR) $(SANITIZE)
+
+plugindir = $(libdir)/fanwire
+PLUGIN_LDFLAGS = -module -avoid-version -shared
+
+bin_PROGRAMS =
+noinst_PROGRAMS =
+check_PROGRAMS =
+lib_LTLIBRARIES =
+noinst_LTLIBRARIES =
+check_LTLIBRARIES =
+plugin_LTLIBRARIES =
+TESTS =
+EXTRA_DIST = autogen.sh .clang-format .clang-tidy README.md CHANGELOG.md docs
+
+include core/local.mk
+include components/local.mk
+include plugins/tcp/local.mk
+include plugins/shm/local.mk
+include plugins/ibverbs/local.mk
+include contrib/local.mk
+include contrib/cli/cast/local.mk
+include tests/local.mk
+include tests/conformance/local.mk
+
+# The library looks for plugins in fanwire/ beside itself, in the build tree too.
+all-local:
+	@$(MKDIR_P) .libs && rm -f .libs/fanwire && $(LN_S) ../plugins/.libs .libs/fanwire
+
+clean-local:
+	rm -f .libs/fanwire

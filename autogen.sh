@@ -1,0 +1,4 @@
+#!/bin/sh
+# Generates ./configure. Release tarballs come with it.
+set -eu
+exec autoreconf --install "$(dirname "$0")"

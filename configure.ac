@@ -1,0 +1,49 @@
+AC_PREREQ([2.69])
+AC_INIT([Fanwire], [0.1.0], [], [fanwire])
+AC_CONFIG_SRCDIR([core/include/fanwire/fanwire.h])
+AC_CONFIG_AUX_DIR([contrib/aux])
+AC_CONFIG_MACRO_DIRS([contrib/m4])
+AM_INIT_AUTOMAKE([1.16 foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AC_PROG_LN_S
+AM_PROG_AR
+LT_INIT([disable-static dlopen])
+PKG_PROG_PKG_CONFIG
+PKG_INSTALLDIR
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR], [-Werror])])
+AC_ARG_ENABLE([sanitizers],
+    [AS_HELP_STRING([--enable-sanitizers=LIST], [build with -fsanitize=LIST @<:@address,undefined@:>@])],
+    [], [enable_sanitizers=no])
+AS_IF([test "$enable_sanitizers" = yes], [enable_sanitizers=address,undefined])
+AS_IF([test "$enable_sanitizers" != no],
+    [AC_SUBST([SANITIZE],
+        ["-fsanitize=$enable_sanitizers -fno-sanitize-recover=all -fno-omit-frame-pointer"])])
+
+AC_SEARCH_LIBS([dlopen], [dl])
+PKG_CHECK_MODULES([SODIUM], [libsodium])
+PKG_CHECK_MODULES([XXHASH], [libxxhash >= 0.8])
+PKG_CHECK_MODULES([JANSSON], [jansson])
+PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka="no (needs libcmocka-dev)"])
+AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
+
+plugin_summary="    tcp        yes"
+FANWIRE_PLUGIN([shm], [WITH_SHM],
+    [AC_CHECK_FUNC([memfd_create], [have=yes])], [memfd_create, from glibc 2.27])
+FANWIRE_PLUGIN([ibverbs], [WITH_IBVERBS],
+    [PKG_CHECK_MODULES([IBVERBS], [libibverbs >= 1.13], [have=yes], [:])],
+    [libibverbs-dev, from rdma-core 35 or later])
+
+AC_CONFIG_FILES([Makefile core/fanwire.pc])
+AC_OUTPUT
+
+cat <<SUMMARY
+
+Fanwire $PACKAGE_VERSION, to be installed in $prefix
+  Plugins:
+$plugin_summary
+  Tests:       $have_cmocka
+SUMMARY

@@ -1,0 +1,3 @@
+pkginclude_HEADERS = core/include/fanwire/fanwire.h core/include/fanwire/plugin.h \
+	core/include/fanwire/types.h
+pkgconfig_DATA = core/fanwire.pc
