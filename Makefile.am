@@ -5,7 +5,7 @@ AM_CFLAGS = -std=gnu11 -pthread -fvisibility=hidden -Wall -Wextra -Wshadow -Wstr
 	-Wmissing-prototypes -Wformat=2 -Wno-format-truncation -Wvla $(WERROR) $(SANITIZE)
 
 plugindir = $(libdir)/fanwire
-PLUGIN_LDFLAGS = -module -avoid-version -shared
+MODULE_FLAGS = -module -avoid-version -shared
 
 bin_PROGRAMS =
 noinst_PROGRAMS =

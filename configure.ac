@@ -6,6 +6,15 @@ AC_CONFIG_MACRO_DIRS([contrib/m4])
 AM_INIT_AUTOMAKE([1.16 foreign subdir-objects tar-ustar -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 
+# Autoconf sweeps up core dumps with `rm -f core`, which trips over our directory of that name.
+rm() {
+    for rm_arg do
+        shift
+        test "$rm_arg" = core || set -- "$[]@" "$rm_arg"
+    done
+    command rm "$[]@"
+}
+
 AC_PROG_CC
 AC_PROG_LN_S
 AM_PROG_AR
