@@ -22,7 +22,6 @@ static const char *explain(int error)
 {
     switch (-error) {
     case EMFILE:
-    case ETOOMANYREFS:
         return "too many open files; raise `ulimit -n`";
     case EBADF:
         return "the file is not a memfd sealed against shrinking";
@@ -95,7 +94,9 @@ static void say_hello(struct fanwire_ep *ep)
     memcpy(hello.token, ep->token, sizeof hello.token);
     if (error)
         shm_ep_break(ep, FANWIRE_ERR_SYSTEM, "cannot make the rings", error);
-    else if ((error = shm_socket_send(ep->socket, &hello, file)))
+    else if ((error = shm_socket_send(ep->socket, &hello, file)) == -ETOOMANYREFS)
+        shm_memfd_unmap(&ep->rings); /* the user's processes are all connecting at once: retry */
+    else if (error)
         shm_ep_break(ep, FANWIRE_ERR_UNREACHABLE, "cannot send the rings to the peer", error);
     else
         await(ep, SHM_AWAIT_WELCOME);

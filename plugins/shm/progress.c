@@ -216,7 +216,7 @@ bool shm_arm(struct fanwire_worker *worker, int *fd)
     set_asleep(worker, true);
     atomic_thread_fence(memory_order_seq_cst);
     for (size_t i = 0; i < worker->ep_count; i++) {
-        /* Nothing announces that a full backlog has room again. */
+        /* Nothing announces that dialling again would work. */
         if (has_work(worker->eps[i]) || worker->eps[i]->state == SHM_DIALLING)
             return false;
     }

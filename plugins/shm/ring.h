@@ -26,6 +26,7 @@ enum {
     RING_BULK = 512 * 1024,
     RING_MAX_PAYLOAD = 64 * 1024,
     RING_REPORTS_PER_LAP = 8,
+    RING_CLAIM_AHEAD = 4, /* slots; any further, and the reader's prefetcher takes them back */
 };
 
 struct ring_slot {
@@ -63,7 +64,7 @@ struct ring_reader {
     struct ring_position reported;
 };
 
-/* How much of the bulk area a frame takes. Its payload comes first there, to be aligned. */
+/* How much of the bulk area a frame takes. */
 static inline uint32_t ring_bulk_size(uint32_t header_length, uint32_t payload_length)
 {
     uint32_t length = header_length + payload_length;
@@ -99,14 +100,25 @@ static inline bool ring_has_drained(const struct ring_writer *writer)
            writer->refused_at;
 }
 
+/* Takes a line from the reader's cache early, so that the fence after writing it need not wait. */
+static inline void ring_claim(const struct ring_slot *slot)
+{
+#ifdef __x86_64__
+    /* The builtin would fetch it for reading, unless built for a particular processor. */
+    __asm__("prefetchw %0" : : "m"(*slot));
+#else
+    __builtin_prefetch(slot, 1);
+#endif
+}
+
 /* The lengths must be within the limits. Returns FANWIRE_OK, _AGAIN or _ERR_PROTOCOL. */
 static inline fanwire_status ring_write(struct ring_writer *writer, const void *header,
                                         uint32_t header_length, const void *payload,
                                         uint32_t payload_length)
 {
     struct ring_slot *slot = &writer->ring->slots[writer->next.frames % RING_SLOTS];
-    uint8_t *bulk = &writer->ring->bulk[writer->next.bytes % RING_BULK];
     uint32_t bulk_size = ring_bulk_size(header_length, payload_length);
+    uint8_t *bytes = bulk_size ? &writer->ring->bulk[writer->next.bytes % RING_BULK] : slot->bytes;
 
     if (!ring_fits(writer, bulk_size)) {
         fanwire_status status = ring_find_room(writer, bulk_size);
@@ -114,11 +126,13 @@ static inline fanwire_status ring_write(struct ring_writer *writer, const void *
         if (status != FANWIRE_OK)
             return status;
     }
-    memcpy(bulk_size ? bulk + payload_length : slot->bytes, header, header_length);
+    memcpy(bytes, header, header_length);
     if (payload_length)
-        memcpy(bulk_size ? bulk : slot->bytes + header_length, payload, payload_length);
+        memcpy(bytes + header_length, payload, payload_length);
     writer->next.bytes += bulk_size;
     writer->next.frames++;
+    if (!bulk_size)
+        ring_claim(&writer->ring->slots[(writer->next.frames + RING_CLAIM_AHEAD) % RING_SLOTS]);
 
     uint64_t stamp =
         writer->next.frames | (uint64_t)header_length << 32 | (uint64_t)payload_length << 40;
@@ -156,11 +170,11 @@ static inline const uint8_t *ring_read(const struct ring_reader *reader,
     frame->payload_length = (uint32_t)(stamp >> 40);
     if (frame->header_length > FANWIRE_MAX_HEADER || frame->payload_length > RING_MAX_PAYLOAD)
         return NULL;
+    /* A fixed length takes a few moves, where the exact one would take a loop. */
     if (ring_bulk_size(frame->header_length, frame->payload_length)) {
-        memcpy(frame->header, bulk + frame->payload_length, frame->header_length);
-        return bulk;
+        memcpy(frame->header, bulk, FANWIRE_MAX_HEADER);
+        return bulk + frame->header_length;
     }
-    /* A fixed length takes a few moves, where the exact one would take a call. */
     memcpy(frame->header, slot->bytes, RING_INLINE);
     return slot->bytes + frame->header_length;
 }

@@ -19,7 +19,7 @@ enum shm_state {
     SHM_CREATED,
     SHM_LISTENING,     /* passive */
     SHM_AWAIT_HELLO,   /* passive */
-    SHM_DIALLING,      /* active: the peer's backlog was full */
+    SHM_DIALLING,      /* active: the kernel had no room for the call or the file, so far */
     SHM_AWAIT_WELCOME, /* active */
     SHM_JOINED,        /* CONNECTED is due */
     SHM_OPEN,
@@ -38,10 +38,6 @@ struct fanwire_ep {
     struct ring_writer out;
     void *user;
     struct fanwire_worker *worker;
-
-    /* Where the last payload ended, and how many bytes lead up to there without a gap. */
-    uintptr_t run_end;
-    size_t run_length;
 
     int socket;
     struct shm_mapping rings;
