@@ -91,11 +91,12 @@ static void say_hello(struct fanwire_ep *ep)
     int file = shm_memfd_create(2 * sizeof(struct ring));
     int error = map_rings(ep, file, FANWIRE_ACTIVE);
 
+    ep->state = SHM_GREETING;
     memcpy(hello.token, ep->token, sizeof hello.token);
     if (error)
         shm_ep_break(ep, FANWIRE_ERR_SYSTEM, "cannot make the rings", error);
     else if ((error = shm_socket_send(ep->socket, &hello, file)) == -ETOOMANYREFS)
-        shm_memfd_unmap(&ep->rings); /* the user's processes are all connecting at once: retry */
+        shm_memfd_unmap(&ep->rings); /* the next look tries again */
     else if (error)
         shm_ep_break(ep, FANWIRE_ERR_UNREACHABLE, "cannot send the rings to the peer", error);
     else
@@ -212,6 +213,8 @@ void shm_look_at_sockets(struct fanwire_worker *worker)
             continue;
         if (ep->state == SHM_DIALLING)
             dial(ep);
+        else if (ep->state == SHM_GREETING)
+            say_hello(ep);
         if (!more)
             worker->polls_to_look = POLLS_PER_LOOK_WHILE_CONNECTING;
     }

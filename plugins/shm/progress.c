@@ -216,8 +216,10 @@ bool shm_arm(struct fanwire_worker *worker, int *fd)
     set_asleep(worker, true);
     atomic_thread_fence(memory_order_seq_cst);
     for (size_t i = 0; i < worker->ep_count; i++) {
-        /* Nothing announces that dialling again would work. */
-        if (has_work(worker->eps[i]) || worker->eps[i]->state == SHM_DIALLING)
+        const struct fanwire_ep *ep = worker->eps[i];
+
+        /* Nothing announces that another try at connecting would work. */
+        if (has_work(ep) || ep->state == SHM_DIALLING || ep->state == SHM_GREETING)
             return false;
     }
     return true;

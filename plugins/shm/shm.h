@@ -19,7 +19,8 @@ enum shm_state {
     SHM_CREATED,
     SHM_LISTENING,     /* passive */
     SHM_AWAIT_HELLO,   /* passive */
-    SHM_DIALLING,      /* active: the kernel had no room for the call or the file, so far */
+    SHM_DIALLING,      /* active: the peer's backlog was full */
+    SHM_GREETING,      /* active: this user had too many descriptors in flight */
     SHM_AWAIT_WELCOME, /* active */
     SHM_JOINED,        /* CONNECTED is due */
     SHM_OPEN,

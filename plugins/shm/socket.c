@@ -66,7 +66,7 @@ int shm_socket_dial(int socket, const struct shm_name *peer)
     struct sockaddr_un address;
     socklen_t length = make_address(peer, &address);
 
-    if (connect(socket, (struct sockaddr *)&address, length) && errno != EISCONN)
+    if (connect(socket, (struct sockaddr *)&address, length))
         return -errno;
     widen(socket);
     return is_same_user(socket) ? 0 : -EACCES;

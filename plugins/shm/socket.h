@@ -34,7 +34,7 @@ struct shm_message {
 /* Returns a socket that holds the name. It can go on to listen or to dial. */
 int shm_socket_open(const struct shm_name *name);
 
-/* May be repeated. -EACCES if the listener belongs to another user. */
+/* -EACCES if the listener belongs to another user. */
 int shm_socket_dial(int socket, const struct shm_name *peer);
 
 /* Returns the next connection if it is this user's and from `peer`; else hangs up: -EACCES. */

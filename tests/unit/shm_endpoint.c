@@ -4,6 +4,7 @@
  */
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <poll.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -13,6 +14,7 @@
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cmocka.h>
@@ -173,6 +175,39 @@ static void a_full_backlog_is_dialled_again(void **unused)
         close(stranger);
     assert_int_equal(shm->ep_connect(active.ep, &passive.address, FANWIRE_ACTIVE, token), 0);
     assert_int_equal(active.ep->state, SHM_DIALLING);
+    assert_int_equal(shm->poll(passive.worker, &event, 1), 0);
+    assert_int_equal(shm->poll(active.worker, &event, 1), 0);
+    expect(&passive, FANWIRE_EVENT_CONNECTED);
+    expect(&active, FANWIRE_EVENT_CONNECTED);
+}
+
+/* Root is exempt from the limit on descriptors in flight. */
+static void drop_privileges(void)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
+
+    assert_int_equal(syscall(SYS_capset, &header, none), 0);
+}
+
+static void too_many_descriptors_in_flight_only_delay(void **unused)
+{
+    struct fanwire_event event;
+    struct rlimit limit;
+    int pair[2];
+
+    (void)unused;
+    drop_privileges();
+    assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, pair), 0);
+    for (int i = 0; i < 100; i++)
+        assert_int_equal(shm_socket_send(pair[0], &(struct shm_message){0}, region_file), 0);
+    assert_int_equal(getrlimit(RLIMIT_NOFILE, &limit), 0);
+    assert_int_equal(setrlimit(RLIMIT_NOFILE, &(struct rlimit){64, limit.rlim_max}), 0);
+    assert_int_equal(shm->ep_connect(active.ep, &passive.address, FANWIRE_ACTIVE, token), 0);
+    assert_int_equal(setrlimit(RLIMIT_NOFILE, &limit), 0);
+    close(pair[0]);
+    close(pair[1]);
+    assert_int_equal(active.ep->state, SHM_GREETING);
     assert_int_equal(shm->poll(passive.worker, &event, 1), 0);
     assert_int_equal(shm->poll(active.worker, &event, 1), 0);
     expect(&passive, FANWIRE_EVENT_CONNECTED);
@@ -358,6 +393,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(strangers_neither_join_nor_delay),
         TEST(a_full_backlog_is_dialled_again),
+        TEST(too_many_descriptors_in_flight_only_delay),
         TEST(rings_that_could_shrink_are_refused),
         TEST(short_rings_are_refused),
         TEST(frames_come_before_the_failure),
