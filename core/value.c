@@ -44,6 +44,22 @@ char *fw_trim(char *text)
     return text + strspn(text, SPACE);
 }
 
+char *fw_trimmed_copy(const char *text)
+{
+    text += strspn(text, SPACE);
+    return strndup(text, trimmed_length(text));
+}
+
+bool fw_is_blank(const char *text)
+{
+    return !trimmed_length(text);
+}
+
+char *fw_skip_bom(char *text)
+{
+    return strncmp(text, "\xef\xbb\xbf", 3) ? text : text + 3;
+}
+
 /* Finds a word in a list separated by commas. */
 static bool find_word(const char *list, const char *word, uint64_t *index)
 {

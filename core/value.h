@@ -6,6 +6,11 @@
 
 /* Cuts white space off both ends, in place. */
 char *fw_trim(char *text);
+/* The same as a copy, for the caller to free. */
+char *fw_trimmed_copy(const char *text);
+bool fw_is_blank(const char *text);
+/* Passes the mark with which Windows editors start a UTF-8 file. */
+char *fw_skip_bom(char *text);
 
 /* Each ignores letter case and surrounding white space. */
 bool fw_parse_number(const char *text, uint64_t *number);

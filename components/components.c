@@ -1,0 +1,8 @@
+#include "components.h"
+
+const struct fw_component *const fw_components[] = {
+    [FW_ALLGATHER] = &fw_allgather_component,
+    [FW_MULTICAST] = &fw_multicast_component,
+};
+
+const size_t fw_component_count = FW_COUNT(fw_components);

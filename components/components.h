@@ -1,0 +1,15 @@
+/* The components that are built into the library. */
+#ifndef FW_COMPONENTS_H
+#define FW_COMPONENTS_H
+
+#include "core/component.h"
+
+/* Part of the wire format: append only. */
+enum fw_component_id {
+    FW_ALLGATHER,
+    FW_MULTICAST,
+};
+
+extern const struct fw_component fw_allgather_component, fw_multicast_component;
+
+#endif

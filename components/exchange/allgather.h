@@ -1,0 +1,48 @@
+/* An allgather among any list of members, in ceil(log2 n) rounds and as many peers each way. */
+#ifndef FW_ALLGATHER_H
+#define FW_ALLGATHER_H
+
+#include "components/components.h"
+
+/* A checked list of members that includes us. */
+struct fw_roster {
+    uint32_t *ids; /* for its holder to free */
+    uint32_t count, rank;
+    uint64_t digest; /* of the list */
+};
+
+/* `ids` may be NULL for the whole job. */
+fanwire_status fw_roster_init(struct fw_roster *roster, fanwire_context *context, const uint32_t *ids,
+                              size_t count);
+
+/* Why something that involves several members has ended early. */
+struct fw_fault {
+    fanwire_status status;
+    uint32_t suspect;
+    char reason[FW_MESSAGE_SIZE];
+};
+
+void fw_fault_set(struct fw_fault *fault, fanwire_status status, uint32_t suspect, const char *format,
+                  ...) FW_PRINTF(4);
+void fw_fault_of_peer(struct fw_fault *fault, const struct fw_peer *peer);
+void fw_fault_write(struct fw_writer *out, const struct fw_fault *fault);
+void fw_fault_read(struct fw_reader *in, struct fw_fault *fault);
+enum { FW_FAULT_SIZE = 9 + FW_MESSAGE_SIZE };
+
+struct fw_allgather;
+
+/* `items` are in the roster's order, and NULL if `fault` has a status. Both last until it returns. */
+typedef void fw_allgather_fn(void *user, const uint8_t *items, const struct fw_fault *fault);
+
+/*
+ * Any two members must start the allgathers that they share under one `topic` in the same order.
+ * `done` runs once, from a task; after that the allgather is no longer the caller's.
+ */
+fanwire_status fw_allgather_start(fanwire_context *context, const struct fw_roster *roster,
+                                  uint64_t topic, const void *item, size_t item_size,
+                                  fw_allgather_fn *done, void *user, struct fw_allgather **out);
+
+/* Drops out before `done` has run, which then never does. The others get `fault`. */
+void fw_allgather_abandon(struct fw_allgather *gather, const struct fw_fault *fault);
+
+#endif

@@ -1,0 +1,332 @@
+/*
+ * Moves the blocks. Nothing runs in lock-step: a member makes the sends of its schedule in order, each as
+ * soon as it holds the block, the receiver is ready and the window has room. The window is what keeps
+ * that order on the wire, where the flows to several peers share one link.
+ */
+#include "group.h"
+
+#include <math.h>
+#include <search.h>
+
+/* Used until the link has been measured, if its device names no speed: 10 Gbit/s. */
+#define ASSUMED_RATE 1.25e9
+
+/* A block costs a frame and its answer, each of them sent and received. */
+enum { FRAMES_PER_BLOCK = 4, BLOCKS_TO_MEASURE = 2 };
+
+static uint64_t block_length(const struct fw_object *object, uint32_t block)
+{
+    return fw_min(object->plan.block_size, object->info.length - block * object->plan.block_size);
+}
+
+static bool holds(const struct fw_object *object, uint32_t block)
+{
+    return block < object->prefix || (object->held && object->held[block / 8] & 1 << block % 8);
+}
+
+/* The level at which the sender's blocks leave it first. */
+static enum fw_level top_level(const fanwire_group *group)
+{
+    return group->layout.circles[FW_BETWEEN_HOSTS].count > 1 ? FW_BETWEEN_HOSTS : FW_WITHIN_HOST;
+}
+
+struct fw_plan fw_engine_plan(const fanwire_group *group, uint64_t length)
+{
+    const struct fw_layout *layout = &group->layout;
+    const struct fw_circle *circle = &layout->circles[top_level(group)];
+    const struct fw_peer *peer = circle->count > 1 ? fw_peer_get(group->context, circle->ids[1]) : NULL;
+    struct fw_plan wish = {group->params.algorithm, group->params.block_size, 0};
+    struct fw_link_cost cost = {ASSUMED_RATE, 1e-6, 1e-6};
+
+    if (peer && peer->link.route.bandwidth)
+        cost.rate = (double)peer->link.route.bandwidth;
+    if (group->rate > 0)
+        cost.rate = group->rate;
+    if (peer) {
+        cost.overhead = fmax(cost.overhead, FRAMES_PER_BLOCK * (double)peer->channel.send_cost / 1e9);
+        cost.latency = (double)peer->link.round_trip / 2e9;
+    }
+    return fw_plan_choose(&wish, length, circle->count,
+                          top_level(group) == FW_BETWEEN_HOSTS && layout->largest_host > 1, &cost);
+}
+
+/* A stall only ever lowers a sample, so the estimate falls by halves but rises at once. */
+static void measure_rate(struct fw_object *object, uint64_t now)
+{
+    fanwire_group *group = object->group;
+    uint64_t elapsed = now - fw_max(object->started_at, group->last_put_at);
+    double sample = (double)object->bytes_put * 1e9 / (double)fw_max(elapsed, 1);
+
+    if (object->blocks >= BLOCKS_TO_MEASURE && elapsed)
+        group->rate = group->rate > 0 ? fmax(sample, (group->rate + sample) / 2) : sample;
+    group->last_put_at = now;
+}
+
+void fw_engine_prepare(struct fw_object *object)
+{
+    const struct fw_layout *layout = &object->group->layout;
+
+    object->blocks = fw_plan_blocks(&object->plan, object->info.length);
+    object->by_ring = object->blocks && object->may_use_ring && layout->ring &&
+                      layout->circles[FW_WITHIN_HOST].count > 1;
+    for (int level = 0; level < FW_LEVELS && object->blocks; level++) {
+        const struct fw_circle *circle = &layout->circles[level];
+        struct fw_cursor *cursor = &object->cursors[level];
+
+        if (circle->rank == FANWIRE_NOBODY || (level == FW_WITHIN_HOST && object->by_ring))
+            continue;
+        cursor->schedule = (struct fw_schedule){object->plan.algorithm, circle->count, object->blocks};
+        fw_schedule_span(&cursor->schedule, circle->rank, &cursor->step, &cursor->end);
+    }
+}
+
+static bool leads_host(const fanwire_group *group)
+{
+    return group->layout.circles[FW_WITHIN_HOST].rank == 0;
+}
+
+/* Passes idle steps, and returns the send that is due: to FANWIRE_NOBODY if none is left. */
+static struct fw_move next_send(struct fw_object *object, enum fw_level level)
+{
+    struct fw_cursor *cursor = &object->cursors[level];
+    struct fw_move move = {FANWIRE_NOBODY, 0};
+
+    for (; cursor->step < cursor->end; cursor->step++) {
+        move = fw_schedule_send(&cursor->schedule, object->group->layout.circles[level].rank, cursor->step);
+        if (move.peer != FANWIRE_NOBODY)
+            break;
+    }
+    return move;
+}
+
+bool fw_engine_forwards(struct fw_object *object)
+{
+    return (object->by_ring && leads_host(object->group) && object->ring_offset < object->info.length) ||
+           next_send(object, FW_BETWEEN_HOSTS).peer != FANWIRE_NOBODY ||
+           next_send(object, FW_WITHIN_HOST).peer != FANWIRE_NOBODY;
+}
+
+bool fw_engine_is_done(struct fw_object *object)
+{
+    return !object->missing && !object->puts && !fw_engine_forwards(object);
+}
+
+/* Runs that overlap count as equal, so that one search finds both an owner and a clash. */
+static int compare_notices(const void *first, const void *second)
+{
+    const struct fw_notices *a = first, *b = second;
+
+    if ((uint64_t)a->first + a->count <= b->first)
+        return -1;
+    return (uint64_t)b->first + b->count <= a->first;
+}
+
+/* Numbers are handed out in turn, so that a late notice does not meet a new object. */
+static fanwire_status reserve_notices(struct fw_object *object)
+{
+    struct fw_multicast *multicast = fw_multicast_of(object->group->context);
+    struct fw_notices *wanted = &object->notices, **found;
+
+    wanted->count = object->blocks;
+    for (int wraps = 0; wraps < 2;) {
+        if (multicast->next_notice > UINT32_MAX - wanted->count) {
+            multicast->next_notice = 0;
+            wraps++;
+        }
+        wanted->first = multicast->next_notice;
+        if (!(found = tsearch(wanted, &multicast->by_notice, compare_notices)))
+            break;
+        multicast->next_notice = (*found)->first + (*found)->count;
+        if (*found == wanted)
+            return FANWIRE_OK;
+    }
+    wanted->count = 0;
+    return fw_fail(FANWIRE_ERR_NO_MEMORY, "too many blocks are expected at once");
+}
+
+static void find_feeders(struct fw_object *object)
+{
+    enum fw_level level = leads_host(object->group) ? FW_BETWEEN_HOSTS : FW_WITHIN_HOST;
+    const struct fw_circle *circle = &object->group->layout.circles[level];
+    const struct fw_schedule *schedule = &object->cursors[level].schedule;
+    uint64_t step, end;
+
+    for (fw_schedule_span(schedule, circle->rank, &step, &end); step < end; step++) {
+        struct fw_move move = fw_schedule_receive(schedule, circle->rank, step);
+
+        if (move.peer != FANWIRE_NOBODY && !fw_engine_is_fed_by(object, circle->ids[move.peer]))
+            object->feeders[object->feeder_count++] = circle->ids[move.peer];
+    }
+}
+
+bool fw_engine_is_fed_by(const struct fw_object *object, uint32_t id)
+{
+    for (unsigned i = 0; i < object->feeder_count; i++)
+        if (object->feeders[i] == id)
+            return true;
+    return false;
+}
+
+fanwire_status fw_engine_expect(struct fw_object *object)
+{
+    fanwire_group *group = object->group;
+    fanwire_status status;
+
+    object->missing = object->region ? object->info.length : 0;
+    if (object->by_ring && !leads_host(group)) {
+        object->feeders[object->feeder_count++] = group->layout.circles[FW_WITHIN_HOST].ids[0];
+        fw_group_peer(group, object->feeders[0]);
+        return FANWIRE_OK;
+    }
+    if (object->region && !(object->held = calloc(object->blocks / 8 + 1, 1)))
+        return fw_no_memory();
+    if (object->region && (status = reserve_notices(object)))
+        return status;
+    find_feeders(object);
+    for (unsigned i = 0; i < object->feeder_count; i++) {
+        struct fw_peer *peer = fw_group_peer(group, object->feeders[i]);
+
+        if (peer && object->region)
+            fw_key_offer(peer, object->region);
+        fw_tell_ready(object, object->feeders[i]);
+    }
+    return FANWIRE_OK;
+}
+
+void fw_engine_forget(struct fw_object *object)
+{
+    fanwire_group *group = object->group;
+
+    if (object->notices.count)
+        tdelete(&object->notices, &fw_multicast_of(group->context)->by_notice, compare_notices);
+    if (!object->puts)
+        return;
+    FW_FOREACH_SAFE (put, &group->busy_puts, link)
+        if (put->object == object)
+            fw_transfer_cancel(&put->transfer);
+}
+
+void fw_engine_notice(struct fw_peer *peer, uint32_t notice)
+{
+    struct fw_object **found = tfind(&(struct fw_notices){notice, 1},
+                                     &fw_multicast_of(peer->context)->by_notice, compare_notices);
+    struct fw_object *object = found ? *found : NULL;
+    uint32_t block = object ? notice - object->notices.first : 0;
+
+    if (!object || holds(object, block))
+        return;
+    object->held[block / 8] |= 1 << block % 8;
+    object->missing -= block_length(object, block);
+    while (object->prefix < object->blocks && holds(object, object->prefix))
+        object->prefix++;
+    fw_group_touch(object->group);
+}
+
+static void on_put_done(struct fw_transfer *transfer)
+{
+    struct fw_put *put = FW_CONTAINER(transfer, struct fw_put, transfer);
+    struct fw_object *object = put->object;
+    fanwire_group *group = object->group;
+    struct fw_peer *peer = transfer->peer;
+
+    /* A copy cannot be cut off, and is refused only by a member that no longer wants the block. */
+    if (transfer->status && !peer->status && object->state == FW_OBJECT_RUNNING && !put->repeated) {
+        put->repeated = true;
+        fw_transfer_repeat_by_copy(transfer);
+        return;
+    }
+    TAILQ_REMOVE(&group->busy_puts, put, link);
+    TAILQ_INSERT_HEAD(&group->spare_puts, put, link);
+    group->puts[put->level]--;
+    object->puts--;
+    if (fw_group_sends(group) && put->level == top_level(group) &&
+        (object->bytes_done += transfer->length) == object->bytes_put &&
+        next_send(object, put->level).peer == FANWIRE_NOBODY)
+        measure_rate(object, fw_now(&group->context->env));
+    if (transfer->status && peer->status && !peer->replaced)
+        fw_group_peer(group, peer->id);
+    fw_group_touch(group);
+}
+
+static void start_put(struct fw_object *object, enum fw_level level, const struct fw_target *target,
+                      uint32_t block)
+{
+    fanwire_group *group = object->group;
+    struct fw_peer *peer = fw_group_peer(group, target->id);
+    struct fw_put *put = TAILQ_FIRST(&group->spare_puts);
+    uint64_t offset = block * object->plan.block_size;
+
+    if (!peer)
+        return;
+    if (put) {
+        TAILQ_REMOVE(&group->spare_puts, put, link);
+    } else if (!(put = malloc(sizeof(*put)))) {
+        fw_group_give_up(group, fw_no_memory());
+        return;
+    }
+    *put = (struct fw_put){.object = object, .level = level};
+    put->transfer = (struct fw_transfer){
+        .kind = FW_PUT,
+        .local = object->region,
+        .local_offset = offset,
+        .remote = {.id = target->region, .generation = target->generation},
+        .remote_offset = offset,
+        .length = block_length(object, block),
+        .has_notice = true,
+        .notice = target->first_notice + block,
+        .done = on_put_done,
+    };
+    TAILQ_INSERT_TAIL(&group->busy_puts, put, link);
+    group->puts[level]++;
+    object->puts++;
+    if (level == top_level(group) && !object->bytes_put)
+        object->started_at = fw_now(&group->context->env);
+    if (level == top_level(group))
+        object->bytes_put += put->transfer.length;
+    fw_transfer_start(peer, &put->transfer);
+}
+
+static const struct fw_target *find_target(const struct fw_object *object, uint32_t id)
+{
+    for (size_t i = 0; i < object->target_count; i++)
+        if (object->targets[i].id == id)
+            return &object->targets[i];
+    return NULL;
+}
+
+/* Returns true once the object has no sends left at this level. */
+static bool send_blocks(struct fw_object *object, enum fw_level level)
+{
+    fanwire_group *group = object->group;
+    struct fw_move move;
+
+    while ((move = next_send(object, level)).peer != FANWIRE_NOBODY) {
+        const struct fw_target *target = find_target(object, group->layout.circles[level].ids[move.peer]);
+
+        if (!target || object->state != FW_OBJECT_RUNNING)
+            return false;
+        if (target->region) {
+            if (!holds(object, move.block) || group->puts[level] >= object->plan.window)
+                return false;
+            start_put(object, level, target, move.block);
+        }
+        object->cursors[level].step++;
+    }
+    return true;
+}
+
+void fw_engine_run(fanwire_group *group)
+{
+    for (int level = 0; level < FW_LEVELS; level++) {
+        uint64_t *id = &group->sending[level];
+
+        for (*id = fw_max(*id, group->finished); *id < fw_min(group->announced, group->stop_at); ++*id) {
+            struct fw_object *object = fw_group_object(group, *id);
+            bool ring = level == FW_WITHIN_HOST && object->by_ring && leads_host(group);
+
+            if (!(ring ? fw_ring_fill(object) : send_blocks(object, level)))
+                break;
+        }
+    }
+    fw_ring_empty(group);
+}

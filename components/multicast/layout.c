@@ -1,0 +1,69 @@
+#include "layout.h"
+
+static int compare_by_host(const void *first, const void *second, void *argument)
+{
+    const struct fw_placement *places = argument;
+    uint64_t a = places[*(const uint32_t *)first].host, b = places[*(const uint32_t *)second].host;
+
+    return a == b ? fw_compare_ids(first, second) : a < b ? -1 : 1;
+}
+
+/* Turns a circle of indices into one of ids, and adds our edges of its tree. */
+static void join(struct fw_layout *layout, struct fw_circle *circle, const uint32_t *ids, uint32_t rank)
+{
+    uint32_t bit = 1;
+
+    circle->rank = FANWIRE_NOBODY;
+    for (uint32_t i = 0; i < circle->count; i++) {
+        if (circle->ids[i] == rank)
+            circle->rank = i;
+        circle->ids[i] = ids[circle->ids[i]];
+    }
+    if (circle->rank == FANWIRE_NOBODY)
+        return;
+    while (bit <= circle->rank)
+        bit *= 2;
+    if (circle->rank)
+        layout->parent = circle->ids[circle->rank - bit / 2];
+    for (; circle->rank + bit < circle->count; bit *= 2)
+        layout->children[layout->child_count++] = circle->ids[circle->rank + bit];
+}
+
+bool fw_layout_init(struct fw_layout *layout, const uint32_t *ids, const struct fw_placement *places,
+                    uint32_t count, uint32_t rank)
+{
+    struct fw_circle *leaders = &layout->circles[FW_BETWEEN_HOSTS];
+    struct fw_circle *locals = &layout->circles[FW_WITHIN_HOST];
+    uint32_t *order, run = 0;
+
+    *layout = (struct fw_layout){.parent = FANWIRE_NOBODY, .ring = true};
+    order = leaders->ids = malloc(count * sizeof(uint32_t));
+    locals->ids = malloc(count * sizeof(uint32_t));
+    if (!order || !locals->ids)
+        return false;
+    for (uint32_t i = 0; i < count; i++) {
+        order[i] = i;
+        if (places[i].host == places[rank].host) {
+            locals->ids[locals->count++] = i;
+            layout->ring &= places[i].can_map;
+        }
+    }
+    qsort_r(order, count, sizeof(*order), compare_by_host, (void *)places);
+    for (uint32_t i = 0; i < count; i++) {
+        if (!i || places[order[i]].host != places[order[leaders->count - 1]].host) {
+            order[leaders->count++] = order[i];
+            run = 0;
+        }
+        layout->largest_host = fw_max(layout->largest_host, ++run);
+    }
+    qsort(order, leaders->count, sizeof(*order), fw_compare_ids);
+    join(layout, leaders, ids, rank);
+    join(layout, locals, ids, rank);
+    return true;
+}
+
+void fw_layout_free(struct fw_layout *layout)
+{
+    for (int level = 0; level < FW_LEVELS; level++)
+        free(layout->circles[level].ids);
+}

@@ -1,0 +1,42 @@
+/*
+ * Where a member stands in its group. A host's first member is its leader. Blocks pass among the leaders,
+ * and from each leader to the rest of its host, so every byte enters a host once.
+ */
+#ifndef FW_LAYOUT_H
+#define FW_LAYOUT_H
+
+#include "core/base.h"
+
+enum fw_level { FW_BETWEEN_HOSTS, FW_WITHIN_HOST, FW_LEVELS };
+
+struct fw_placement {
+    uint64_t host;
+    bool can_map;
+};
+
+/* The members at one level, starting with the one that gets the data first. */
+struct fw_circle {
+    uint32_t *ids;
+    uint32_t count;
+    uint32_t rank; /* FANWIRE_NOBODY if we are not one of them */
+};
+
+enum { FW_MAX_NEIGHBOURS = 2 * 16 + 1 };
+
+struct fw_layout {
+    struct fw_circle circles[FW_LEVELS];
+    bool ring; /* this host's members can all map their leader's memory */
+    uint32_t largest_host;
+
+    /* The tree for announcements and acknowledgements: a binomial one at each level. */
+    uint32_t parent; /* FANWIRE_NOBODY at the sender */
+    uint32_t children[FW_MAX_NEIGHBOURS - 1];
+    unsigned child_count;
+};
+
+/* Returns false if memory is short. Free the layout either way. */
+bool fw_layout_init(struct fw_layout *layout, const uint32_t *ids, const struct fw_placement *places,
+                    uint32_t count, uint32_t rank);
+void fw_layout_free(struct fw_layout *layout);
+
+#endif

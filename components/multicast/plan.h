@@ -1,0 +1,46 @@
+/* The cost model behind `auto`. Pure functions. */
+#ifndef FW_PLAN_H
+#define FW_PLAN_H
+
+#include "schedule.h"
+
+enum {
+    FW_MAX_BLOCKS = 1 << 20, /* of one object; a larger one gets larger blocks */
+    FW_MAX_INLINE = 64 << 10,
+    FW_MAX_WINDOW = 1024,
+};
+
+/* What the sender has measured of its first hop. */
+struct fw_link_cost {
+    double rate;     /* bytes per second */
+    double overhead; /* seconds of work for each block, whatever its size */
+    double latency;  /* seconds for one hop */
+};
+
+/* How one object travels. The sender decides, and announces it. */
+struct fw_plan {
+    enum fanwire_algorithm algorithm;
+    uint64_t block_size; /* 0: it rides with the announcement */
+    uint32_t window;     /* how many blocks a member may have under way */
+};
+
+/*
+ * Fills in whatever `wish` leaves at zero. The schedule runs among `members`, and each block then makes
+ * `extra_hops` more inside a host.
+ */
+struct fw_plan fw_plan_choose(const struct fw_plan *wish, uint64_t length, uint32_t members,
+                              unsigned extra_hops, const struct fw_link_cost *cost);
+
+/* The seconds that the model expects a plan to take. */
+double fw_plan_time(const struct fw_plan *plan, uint64_t length, uint32_t members, unsigned extra_hops,
+                    const struct fw_link_cost *cost);
+
+/* For a plan that a peer has announced. */
+bool fw_plan_is_valid(const struct fw_plan *plan, uint64_t length);
+
+static inline uint32_t fw_plan_blocks(const struct fw_plan *plan, uint64_t length)
+{
+    return plan->block_size && length ? (length - 1) / plan->block_size + 1 : 0;
+}
+
+#endif

@@ -1,0 +1,395 @@
+/*
+ * Reliable, ordered frames to a peer. Both sides count frames, and every header says how many have been
+ * received. A frame is kept until that count covers it, so after a reconnection the rest is sent again.
+ * The same count is the credit that bounds what is under way.
+ *
+ * A header is: kind, flags, that count, [position of the body in the inbox's stream,] the head.
+ */
+#include "component.h"
+#include "transfer.h"
+
+enum flag {
+    CONTINUED = 1 << 0, /* the next frame has more of this body */
+    CONFIRM = 1 << 1,   /* answer without waiting for traffic of your own */
+};
+
+enum {
+    FLAGS_AT = 1,
+    COUNT_AT = 2,
+    WINDOW = 4096,            /* frames */
+    FRAGMENT = 64 << 10,      /* of a body */
+    REPORT_BYTES = 256 << 10, /* of bodies, which the sender holds copies of */
+    BATCH_BYTES = 64 << 10,   /* of pieces that are made ahead of their posting */
+    BATCH_FRAMES = 32,
+    INBOX_LIMIT = 2 * FW_MAX_BODY,
+};
+
+struct header {
+    unsigned kind, flags;
+    uint32_t received, position;
+    struct fw_reader head;
+};
+
+static bool is_piece(unsigned kind)
+{
+    return kind == FW_FRAME_PUT || kind == FW_FRAME_GOT;
+}
+
+static struct header decode(const struct fanwire_frame *frame)
+{
+    struct header header = {.head = fw_reader(frame->header, frame->header_length)};
+
+    header.kind = fw_read8(&header.head);
+    header.flags = fw_read8(&header.head);
+    header.received = fw_read32(&header.head);
+    if (frame->payload_length && !is_piece(header.kind))
+        header.position = fw_read32(&header.head);
+    return header;
+}
+
+static void encode(struct fw_channel *channel, struct fw_post *post, unsigned kind, unsigned flags,
+                   const struct fw_writer *head)
+{
+    struct fw_writer out = fw_writer(post->op.send.header, FANWIRE_MAX_HEADER);
+
+    fw_write8(&out, kind);
+    fw_write8(&out, flags);
+    fw_write32(&out, 0);
+    if (post->body_length)
+        fw_write32(&out, channel->position);
+    if (head)
+        fw_write(&out, head->bytes, head->length);
+    post->op.send.header_length = out.length;
+    channel->position += post->body_length;
+}
+
+/* Posts without a body are recycled, so that the data path does not allocate. */
+struct fw_post *fw_post_new(struct fw_peer *peer, size_t body_length)
+{
+    struct fw_post *post = body_length ? NULL : TAILQ_FIRST(&peer->context->spare_posts);
+
+    if (post) {
+        TAILQ_REMOVE(&peer->context->spare_posts, post, link);
+    } else if (!(post = malloc(sizeof(*post) + body_length))) {
+        fw_peer_out_of_memory(peer);
+        return NULL;
+    }
+    post->op.data = post->body;
+    post->op.length = post->body_length = body_length;
+    post->transfer = NULL;
+    post->native = post->in_plugin = post->confirmed = false;
+    return post;
+}
+
+void fw_post_free(struct fw_peer *peer, struct fw_post *post)
+{
+    if (post->body_length)
+        free(post);
+    else
+        TAILQ_INSERT_HEAD(&peer->context->spare_posts, post, link);
+}
+
+static void release(struct fw_peer *peer, struct fw_post *post, fanwire_status status)
+{
+    struct fw_transfer *transfer = post->transfer;
+
+    fw_post_free(peer, post);
+    if (transfer)
+        fw_transfer_piece_done(transfer, status);
+}
+
+static void enqueue(struct fw_peer *peer, struct fw_post *post)
+{
+    struct fw_channel *channel = &peer->channel;
+
+    TAILQ_INSERT_TAIL(&channel->queue, post, link);
+    if (!channel->next)
+        channel->next = post;
+    channel->queued++;
+    channel->backlog += sizeof(*post) + post->body_length;
+}
+
+void fw_send(struct fw_peer *peer, unsigned kind, const struct fw_writer *head, const void *body,
+             size_t length)
+{
+    /* It may be sent, or sent again, over any route that the two have. */
+    size_t most = fw_min(peer->context->least_payload, FRAGMENT), offset = 0;
+
+    do {
+        size_t part = fw_min(length - offset, most);
+        struct fw_post *post = peer->status ? NULL : fw_post_new(peer, part);
+
+        if (!post)
+            return;
+        if (part)
+            memcpy(post->body, (const uint8_t *)body + offset, part);
+        offset += part;
+        encode(&peer->channel, post, kind, offset < length ? CONTINUED : 0,
+               offset < length ? NULL : head);
+        enqueue(peer, post);
+    } while (offset < length);
+    fw_link_want(peer);
+}
+
+void fw_send_piece(struct fw_peer *peer, unsigned kind, const struct fw_writer *head,
+                   struct fw_transfer *transfer, struct iovec payload, bool urgent)
+{
+    struct fw_post *post = fw_post_new(peer, 0);
+
+    if (!post)
+        return;
+    encode(&peer->channel, post, kind, urgent ? CONFIRM : 0, head);
+    post->op.data = payload.iov_base;
+    post->op.length = payload.iov_len;
+    post->transfer = transfer;
+    transfer->pieces++;
+    enqueue(peer, post);
+}
+
+void fw_channel_hurry(struct fw_peer *peer)
+{
+    peer->channel.hurry = peer->channel.hurried != peer->channel.queued;
+    if (peer->channel.hurry)
+        fw_peer_touch(peer);
+}
+
+static void measure_cost(struct fw_channel *channel, uint64_t sample)
+{
+    uint64_t cost = channel->send_cost;
+
+    /* Samples only ever err upward, when the thread is preempted. */
+    channel->send_cost = !cost || sample < cost ? sample : cost + (fw_min(sample, 2 * cost) - cost) / 8;
+}
+
+/* Returns false if the plugin did not take it. */
+static bool post_frame(struct fw_peer *peer, struct fw_post *post, bool more)
+{
+    struct fw_channel *channel = &peer->channel;
+    uint32_t received = htole32(channel->received);
+    bool timed = !more && post->op.length < 256 && channel->samples++ % 16 == 0;
+    uint64_t start = timed ? fw_now(&peer->context->env) : 0;
+    fanwire_status status;
+
+    memcpy(post->op.send.header + COUNT_AT, &received, sizeof(received));
+    post->op.flags = more ? FANWIRE_OP_MORE : 0;
+    status = peer->link.route.worker->plugin->send(peer->link.ep, &post->op);
+    if (status == FANWIRE_AGAIN) {
+        channel->blocked = true;
+        return false;
+    }
+    if (status < 0) {
+        fw_link_break(peer, true, fanwire_last_error());
+        return false;
+    }
+    if (timed)
+        measure_cost(channel, fw_now(&peer->context->env) - start);
+    post->in_plugin = status == FANWIRE_PENDING;
+    channel->reported = channel->received;
+    channel->unreported = 0;
+    channel->ack_due = false;
+    return true;
+}
+
+static bool post_signal(struct fw_peer *peer, enum fw_frame_kind kind, unsigned flags)
+{
+    struct fw_post *signal = peer->channel.signal;
+
+    if (signal->in_plugin)
+        return false;
+    encode(&peer->channel, signal, kind, flags, NULL);
+    return post_frame(peer, signal, false);
+}
+
+static bool can_post(const struct fw_peer *peer)
+{
+    return peer->link.state == FW_LINK_READY && !peer->channel.blocked && !peer->status;
+}
+
+/* Pieces are made only as fast as they leave, so that a message never waits behind a whole transfer. */
+static void refill(struct fw_peer *peer)
+{
+    struct fw_channel *channel = &peer->channel;
+    uint64_t start = peer->bytes_sent;
+
+    while (can_post(peer) && channel->queued - channel->posted < BATCH_FRAMES &&
+           (!channel->next || peer->bytes_sent - start < BATCH_BYTES) && fw_transfers_pump(peer))
+        continue;
+}
+
+void fw_channel_flush(struct fw_peer *peer)
+{
+    struct fw_channel *channel = &peer->channel;
+
+    if (channel->sync_due && peer->link.state >= FW_LINK_CONNECTING && !channel->blocked)
+        channel->sync_due = !post_signal(peer, FW_FRAME_SYNC, 0);
+    if (channel->sync_due)
+        return;
+    while (can_post(peer) && channel->posted - channel->confirmed < WINDOW) {
+        struct fw_post *post;
+
+        if (!channel->next)
+            refill(peer);
+        post = channel->next;
+        if (!post || !can_post(peer) || !post_frame(peer, post, TAILQ_NEXT(post, link)))
+            break;
+        peer->bytes_sent += post->body_length;
+        channel->next = TAILQ_NEXT(post, link);
+        channel->posted++;
+    }
+    if (channel->hurry && !channel->next && can_post(peer) &&
+        post_signal(peer, FW_FRAME_ACK, CONFIRM)) {
+        channel->hurry = false;
+        channel->hurried = channel->queued;
+    }
+    if (channel->ack_due && can_post(peer))
+        post_signal(peer, FW_FRAME_ACK, 0);
+}
+
+static void retire_oldest(struct fw_peer *peer, fanwire_status status)
+{
+    struct fw_channel *channel = &peer->channel;
+    struct fw_post *post = TAILQ_FIRST(&channel->queue);
+
+    TAILQ_REMOVE(&channel->queue, post, link);
+    channel->confirmed++;
+    channel->backlog -= sizeof(*post) + post->body_length;
+    post->confirmed = true;
+    if (!post->in_plugin)
+        release(peer, post, status);
+}
+
+void fw_channel_abandon(struct fw_peer *peer)
+{
+    peer->channel.next = NULL;
+    while (!TAILQ_EMPTY(&peer->channel.queue))
+        retire_oldest(peer, peer->status);
+}
+
+/* A frame that failed stays in the queue, for the next endpoint. */
+void fw_channel_done(struct fw_peer *peer, struct fanwire_op *op, fanwire_status status)
+{
+    struct fw_post *post = FW_CONTAINER(op, struct fw_post, op);
+
+    post->in_plugin = false;
+    if (post->native && !status) {
+        peer->link.strikes = 0;
+        peer->context->deliveries++;
+    }
+    if (post->native || post->confirmed)
+        release(peer, post, post->native ? status : FANWIRE_OK);
+    else if (status)
+        fw_link_break(peer, true, fanwire_strerror(status));
+    else if (post == peer->channel.signal)
+        fw_peer_touch(peer);
+}
+
+static bool confirm(struct fw_peer *peer, uint32_t received)
+{
+    struct fw_channel *channel = &peer->channel;
+
+    if (received - channel->confirmed > channel->posted - channel->confirmed)
+        return false;
+    if (received == channel->confirmed)
+        return true;
+    if (channel->posted - channel->confirmed == WINDOW)
+        fw_peer_touch(peer);
+    peer->link.strikes = 0;
+    peer->context->deliveries++;
+    while (channel->confirmed != received)
+        retire_oldest(peer, FANWIRE_OK);
+    return true;
+}
+
+static bool on_sync(struct fw_peer *peer, uint32_t received)
+{
+    struct fw_channel *channel = &peer->channel;
+
+    if (peer->link.state != FW_LINK_CONNECTING || !confirm(peer, received))
+        return false;
+    channel->posted = channel->confirmed;
+    channel->next = TAILQ_FIRST(&channel->queue);
+    channel->hurry |= channel->hurried - channel->confirmed - 1 < channel->queued - channel->confirmed;
+    fw_link_synced(peer);
+    return true;
+}
+
+static bool deliver(struct fw_peer *peer, struct header *header, struct fw_reader *body, size_t length)
+{
+    unsigned component = header->kind - FW_FRAME_COMPONENT;
+
+    switch (header->kind) {
+    case FW_FRAME_PUT:
+    case FW_FRAME_GOT:
+    case FW_FRAME_PUT_DONE:
+    case FW_FRAME_GET:
+        return fw_emulate_receive(peer, header->kind, &header->head, length);
+    case FW_FRAME_KEY_REQUEST:
+    case FW_FRAME_KEY:
+    case FW_FRAME_KEY_DROP:
+        return fw_key_receive(peer, header->kind, &header->head, body);
+    case FW_FRAME_USER:
+        if (!body->left)
+            body = &header->head;
+        return fw_message_receive(peer->context, peer->id, body->bytes, body->left);
+    default:
+        return component < fw_component_count && fw_components[component]->receive &&
+               fw_components[component]->receive(peer, &header->head, body);
+    }
+}
+
+static bool receive(struct fw_peer *peer, const struct fanwire_frame *frame)
+{
+    struct fw_channel *channel = &peer->channel;
+    struct header header = decode(frame);
+    struct fw_reader body = {0};
+
+    if (header.head.bad)
+        return false;
+    if (header.kind == FW_FRAME_SYNC)
+        return on_sync(peer, header.received);
+    if (peer->link.state != FW_LINK_READY || !confirm(peer, header.received))
+        return false;
+
+    channel->received += header.kind != FW_FRAME_ACK;
+    channel->unreported += frame->payload_length;
+    peer->bytes_received += frame->payload_length;
+    if (header.flags & CONFIRM || channel->received - channel->reported >= WINDOW / 4 ||
+        (channel->unreported >= REPORT_BYTES && !is_piece(header.kind))) {
+        channel->ack_due = true;
+        fw_peer_touch(peer);
+    }
+    if (header.kind == FW_FRAME_ACK)
+        return true;
+    if (!is_piece(header.kind)) {
+        if (!fw_inbox_arrive(&channel->inbox, header.position, frame->payload_length))
+            return false;
+        if (header.flags & CONTINUED)
+            return true;
+        body = fw_inbox_take(&channel->inbox);
+    }
+    return deliver(peer, &header, &body, frame->payload_length);
+}
+
+void fw_channel_receive(struct fw_peer *peer, const struct fanwire_frame *frame)
+{
+    if (!receive(peer, frame))
+        fw_peer_fail(peer, FANWIRE_ERR_PROTOCOL,
+                     "a frame from member %u is malformed, or there is no memory for it", peer->id);
+}
+
+void *fw_channel_place(const struct fanwire_host *host, void *user, const struct fanwire_frame *frame,
+                       size_t offset, size_t *length)
+{
+    struct fw_peer *peer = user;
+    struct header header = decode(frame);
+    uint8_t *place;
+
+    (void)host;
+    *length = frame->payload_length - offset;
+    if (peer->link.closing || header.head.bad)
+        return NULL;
+    if (is_piece(header.kind))
+        return fw_emulate_place(peer, header.kind, &header.head, offset, length);
+    place = fw_inbox_place(&peer->channel.inbox, header.position, frame->payload_length, INBOX_LIMIT);
+    return place ? place + offset : NULL;
+}

@@ -1,0 +1,132 @@
+/*
+ * A context. One lock guards all of it but the control channel, and every internal call expects that
+ * lock to be held. Work that would re-enter its caller is deferred as a task.
+ */
+#ifndef FW_CONTEXT_H
+#define FW_CONTEXT_H
+
+#include "control/control.h"
+#include "wire.h"
+
+struct fw_peer;
+
+TAILQ_HEAD(fw_task_queue, fw_task);
+
+struct fw_task {
+    TAILQ_ENTRY(fw_task) link;
+    struct fw_task_queue *queue; /* NULL unless it is queued */
+    void (*run)(struct fw_task *task);
+};
+
+enum { FW_MAX_WORKERS = 256 };
+
+/* A device that may carry data. It is opened when a peer first needs it. */
+struct fw_worker {
+    const struct fw_device *device;
+    const struct fanwire_plugin *plugin;
+    struct fw_host host;
+    struct fanwire_worker *handle;
+    bool warned; /* that it cannot pin memory */
+    struct fw_worker *next_open;
+};
+
+/* Who drives progress, and who sleeps where. */
+struct fw_progress {
+    pthread_mutex_t lock;
+    atomic_uint contenders; /* threads that are waiting for the lock */
+    struct fw_bell bell;
+    uint64_t changes; /* grows whenever a waiter's condition may have changed */
+    uint64_t spin;    /* how long to poll before sleeping */
+    bool interrupt;
+
+    enum { FW_AWAKE, FW_THREAD_SLEEPS, FW_WAITER_SLEEPS } sleeper; /* on the bell */
+    bool host_armed;
+    unsigned followers; /* would sleep on the bell, were it free */
+    pthread_cond_t follow;
+    unsigned waiters;
+    uint64_t waits; /* that have ended */
+
+    pthread_t thread;
+    bool has_thread, stopping, parked;
+    pthread_cond_t park;
+
+    struct fw_task_queue tasks, callbacks;
+    bool dispatching;
+    pthread_t dispatcher;
+    uint64_t news; /* grows whenever fanwire_wait should ask its caller again */
+};
+
+struct fw_region_slot {
+    fanwire_region *region;
+    uint32_t generation, next_free;
+};
+
+struct fanwire_context {
+    struct fw_env env;
+    struct fw_catalog catalog;
+    struct fw_control *control;
+    const struct fw_identity *self;
+    struct fw_progress progress;
+
+    struct fw_worker *workers, *open_workers;
+    size_t worker_count;
+    uint64_t least_payload; /* of their frames */
+
+    struct fw_idmap peers_by_id;
+    TAILQ_HEAD(, fw_peer) peers;
+    TAILQ_HEAD(, fw_peer) connecting; /* those with a timer */
+    TAILQ_HEAD(, fw_post) spare_posts;
+    uint64_t deliveries; /* frames and native operations that peers have confirmed */
+
+    struct fw_region_slot *slots;
+    uint32_t slot_count, free_slot;
+
+    fanwire_message_fn *handler;
+    void *handler_user;
+    size_t requests; /* puts and gets of the caller that are under way */
+    bool closing;
+    void *components[]; /* the state of each of fw_components */
+};
+
+/* progress.c */
+fanwire_status fw_progress_init(fanwire_context *context);
+fanwire_status fw_progress_start(fanwire_context *context);
+void fw_progress_stop(fanwire_context *context);
+void fw_progress_free(fanwire_context *context);
+
+/* Begin and end a public call. fw_leave runs the tasks, wakes whoever must know, and returns `status`. */
+void fw_enter(fanwire_context *context);
+fanwire_status fw_leave(fanwire_context *context, fanwire_status status);
+/* Without all that: after only looking, or around a callback. */
+void fw_unlock(fanwire_context *context);
+
+/* Each does nothing if the task is queued already. A callback's `run` unlocks around the user's code. */
+void fw_defer(fanwire_context *context, struct fw_task *task);
+void fw_call_back(fanwire_context *context, struct fw_task *task);
+void fw_task_cancel(struct fw_task *task);
+
+/* Whether this thread is running one of the context's callbacks. */
+bool fw_in_callback(const fanwire_context *context);
+
+/* Drives progress until `done`, which is asked under the lock. Returns false if `deadline` came first. */
+bool fw_wait_until(fanwire_context *context, bool (*done)(void *), void *argument,
+                   uint64_t deadline);
+
+static inline void fw_wait(fanwire_context *context, bool (*done)(void *), void *argument)
+{
+    fw_wait_until(context, done, argument, FW_NEVER);
+}
+
+/* worker.c */
+fanwire_status fw_workers_init(fanwire_context *context);
+fanwire_status fw_worker_open(fanwire_context *context, struct fw_worker *worker);
+bool fw_worker_poll(struct fw_worker *worker);
+void fw_workers_free(fanwire_context *context);
+
+/* Whether memory can be mapped by the peers on this host. */
+bool fw_can_map(const fanwire_context *context);
+
+/* message.c */
+bool fw_message_receive(fanwire_context *context, uint32_t from, const void *data, size_t length);
+
+#endif

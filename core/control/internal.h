@@ -1,0 +1,181 @@
+/* What the files of the control channel share. All of it is under the control lock. */
+#ifndef FW_CONTROL_INTERNAL_H
+#define FW_CONTROL_INTERNAL_H
+
+#include "control.h"
+#include "core/inbox.h"
+
+/* The first byte of a frame's header. */
+enum control_frame {
+    CONTROL_HELLO = 1, /* caller: who it is and whom it wants */
+    CONTROL_CHALLENGE, /* listener: the same */
+    CONTROL_PROOF,     /* caller: a MAC over both */
+    CONTROL_WELCOME,   /* listener: another */
+    CONTROL_REFUSAL,   /* listener: an enum refusal */
+    CONTROL_HEARTBEAT,
+    CONTROL_MESSAGE,
+    CONTROL_JOIN,      /* to rank 0: the sender's addresses */
+    CONTROL_DIRECTORY, /* from rank 0: those of others */
+    CONTROL_GOODBYE,
+};
+
+enum {
+    HELLO_SIZE = 56,
+    HEARTBEATS = 8, /* in one timeout */
+};
+
+struct hello {
+    uint32_t version, size, from, to;
+    uint64_t job, incarnation, timeout;
+    uint8_t bytes[HELLO_SIZE]; /* as sent, with the nonce */
+};
+
+struct outgoing {
+    struct fanwire_op op;
+    TAILQ_ENTRY(outgoing) link;
+    uint8_t payload[];
+};
+
+struct connection {
+    struct fw_control *control;
+    TAILQ_ENTRY(connection) link;
+    LIST_ENTRY(connection) sibling; /* among a member's calls */
+    struct fanwire_ep *ep;
+    enum connection_state {
+        CALLING,    /* waits for the plugin to connect */
+        GREETED,    /* sent HELLO */
+        PROVED,     /* sent PROOF */
+        ANSWERING,  /* accepted; waits for HELLO */
+        CHALLENGED, /* sent CHALLENGE */
+        ESTABLISHED,
+        PARTING, /* has said its last word and waits for the other end to hang up */
+        CLOSING,
+    } state;
+    struct member *member; /* whom it calls, or has been established with */
+    struct hello mine, theirs;
+    uint64_t heard;
+
+    TAILQ_HEAD(, outgoing) queue;
+    bool blocked, starved;
+    uint32_t position;
+    struct fw_inbox inbox;
+};
+
+struct member {
+    uint32_t id;
+    TAILQ_ENTRY(member) link; /* at rank 0, in the order of `version` */
+    enum { MEMBER_IDLE, MEMBER_WANTED, MEMBER_UP, MEMBER_GONE } state;
+    char *addresses;
+    uint64_t listed;      /* the incarnation known to have listened there, or 0 */
+    uint64_t incarnation; /* of the one that we have met, or 0 */
+    bool left;            /* in good order: a process with its id belongs to the next job */
+    struct connection *connection;
+
+    LIST_HEAD(, connection) calls;
+    uint64_t wanted_at, call_at, backoff;
+    unsigned failed_rounds;
+    bool asked_for; /* by the rest of the library */
+    bool timed_out, warned;
+    fanwire_status verdict; /* of this round's calls, if none succeeds */
+    char *reason;           /* of the last call that failed */
+
+    uint64_t version, told; /* at rank 0: of its entry, and of the newest that it has been sent */
+
+};
+
+TAILQ_HEAD(member_list, member);
+
+struct fw_control {
+    const struct fw_env *env;
+    struct fw_identity self;
+    uint64_t job;
+    uint32_t size; /* if the ids are 0 to size - 1; otherwise 0 */
+    uint8_t key[FW_HASH_SIZE];
+    char key_cure[512]; /* what to do about a peer with another key */
+    uint64_t timeout, interval, opened_at;
+
+    pthread_mutex_t lock;
+    pthread_t thread;
+    bool has_thread;
+    atomic_bool stopping, has_left;
+    struct fw_bell bell, *upper_bell;
+
+    const struct fanwire_plugin *plugin;
+    struct fw_host host;
+    struct fanwire_worker *worker; /* NULL in a job of one */
+    TAILQ_HEAD(, connection) connections;
+    size_t strangers; /* accepted, and not yet through the handshake */
+    uint64_t warnings; /* about callers that were refused */
+
+    struct fw_idmap by_id;
+    struct member_list members;
+    size_t member_count;
+    uint64_t timers_at, heartbeat_at;
+    uint64_t due_at; /* when the last step expected the next at the latest */
+
+    bool rendezvous, has_news;
+    uint64_t version;
+    size_t joined;
+    enum { STAYING, FINISHING_RENDEZVOUS, LEAVING } phase;
+
+    STAILQ_HEAD(, fw_note) notes;
+    atomic_bool has_notes;
+};
+
+/* control.c */
+void control_note(struct fw_control *control, const struct member *member, int kind,
+                  fanwire_status status, const void *data, size_t length);
+void control_wake_at(struct fw_control *control, uint64_t time);
+fanwire_status control_listen(struct fw_control *control, const char *address, const char *near);
+
+/* bootstrap.c */
+fanwire_status control_bootstrap(struct fw_control *control, const fanwire_config *config);
+
+/* key.c */
+fanwire_status control_load_key(struct fw_control *control, const uint8_t *fresh);
+
+/* connection.c */
+void *connection_place(const struct fanwire_host *host, void *user,
+                       const struct fanwire_frame *frame, size_t offset, size_t *length);
+fanwire_status connection_call(struct fw_control *control, struct member *member,
+                               const char *address);
+void connection_send(struct connection *connection, enum control_frame kind, const void *payload,
+                     size_t length);
+void connection_establish(struct connection *connection, struct member *member);
+void connection_part(struct connection *connection);
+void connection_say_goodbye(struct connection *connection, const char *complaint);
+void connection_close(struct connection *connection);
+void connection_fail(struct connection *connection, fanwire_status status, const char *format, ...)
+    FW_PRINTF(3);
+void connection_handle(struct fw_control *control, const struct fanwire_event *event);
+void connection_check_pulse(struct fw_control *control, uint64_t now);
+
+/* handshake.c */
+void handshake_start(struct connection *connection);
+void handshake_receive(struct connection *connection, enum control_frame kind,
+                       struct fw_reader *body);
+
+/* member.c */
+struct member *member_get(struct fw_control *control, uint32_t id);
+fanwire_status member_set_addresses(struct fw_control *control, uint32_t id, const char *addresses,
+                                    uint64_t listed);
+void member_want(struct fw_control *control, struct member *member);
+void member_call_failed(struct fw_control *control, struct member *member, fanwire_status status,
+                        const char *reason);
+void member_remember(struct member *member, const char *reason);
+void member_up(struct member *member, struct connection *connection,
+               const uint8_t secret[FW_HASH_SIZE]);
+void member_down(struct fw_control *control, struct member *member, fanwire_status status,
+                 const char *format, ...) FW_PRINTF(4);
+void member_run_timers(struct fw_control *control, struct member *member, uint64_t now);
+void member_free(struct fw_control *control, struct member *member);
+
+/* rendezvous.c */
+void rendezvous_join(struct connection *connection);
+void rendezvous_receive(struct connection *connection, enum control_frame kind,
+                        struct fw_reader *body);
+void rendezvous_spread_news(struct fw_control *control);
+void rendezvous_check_root(struct fw_control *control, struct member *member);
+bool rendezvous_is_over(struct fw_control *control, uint64_t now);
+
+#endif

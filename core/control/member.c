@@ -1,0 +1,209 @@
+/* What is known of each member, and the calls that try to reach one that is wanted. */
+#include "internal.h"
+
+#define FIRST_BACKOFF (2 * FW_MS)
+#define LAST_BACKOFF (250 * FW_MS)
+
+/* A member that is known to have listened is dead after this many rounds of failed calls. */
+enum { ROUNDS_FOR_LISTED = 4 };
+
+struct member *member_get(struct fw_control *control, uint32_t id)
+{
+    struct member *member = fw_idmap_find(&control->by_id, id);
+
+    if (member)
+        return member;
+    if (control->member_count == FANWIRE_MAX_MEMBERS) {
+        fw_explain("a job can have at most %d members", FANWIRE_MAX_MEMBERS);
+        return NULL;
+    }
+    member = calloc(1, sizeof(*member));
+    if (member)
+        member->id = id;
+    if (!member || !fw_idmap_add(&control->by_id, member)) {
+        free(member);
+        fw_explain("out of memory");
+        return NULL;
+    }
+    TAILQ_INSERT_HEAD(&control->members, member, link);
+    control->member_count++;
+    return member;
+}
+
+void member_free(struct fw_control *control, struct member *member)
+{
+    fw_idmap_remove(&control->by_id, member);
+    free(member->addresses);
+    free(member->reason);
+    free(member);
+}
+
+void member_remember(struct member *member, const char *reason)
+{
+    free(member->reason);
+    member->reason = strdup(reason);
+}
+
+static void drop_calls(struct member *member)
+{
+    while (!LIST_EMPTY(&member->calls))
+        connection_close(LIST_FIRST(&member->calls));
+}
+
+static void call_soon(struct fw_control *control, struct member *member)
+{
+    member->call_at = 0;
+    member->backoff = FIRST_BACKOFF;
+    member->failed_rounds = 0;
+    control_wake_at(control, 0);
+}
+
+fanwire_status member_set_addresses(struct fw_control *control, uint32_t id, const char *addresses,
+                                    uint64_t listed)
+{
+    fanwire_status status = fw_check_member(id, addresses);
+    struct member *member;
+    char *copy;
+
+    if (status)
+        return status;
+    if (!(member = member_get(control, id)))
+        return FANWIRE_ERR_LIMIT;
+    if (!(copy = strdup(addresses)))
+        return fw_no_memory();
+    free(member->addresses);
+    member->addresses = copy;
+    member->listed = listed;
+    if (member->state == MEMBER_WANTED)
+        call_soon(control, member);
+    return FANWIRE_OK;
+}
+
+void member_want(struct fw_control *control, struct member *member)
+{
+    if (member->state != MEMBER_IDLE)
+        return;
+    member->state = MEMBER_WANTED;
+    member->wanted_at = fw_now(control->env);
+    call_soon(control, member);
+    rendezvous_check_root(control, member);
+}
+
+void member_up(struct member *member, struct connection *connection,
+               const uint8_t secret[FW_HASH_SIZE])
+{
+    struct fw_control *control = connection->control;
+    uint64_t interval = fw_max(connection->theirs.timeout / HEARTBEATS, FW_MS);
+
+    connection_establish(connection, member);
+    drop_calls(member);
+    member->state = MEMBER_UP;
+    member->incarnation = connection->theirs.incarnation;
+    if (interval < control->interval) { /* the least patient peer sets the pace */
+        control->interval = interval;
+        control->heartbeat_at = 0;
+        control_wake_at(control, 0);
+    }
+    fw_log(control->env, FANWIRE_LOG_DEBUG, "member %u has proved the key", member->id);
+    control_note(control, member, FW_NOTE_UP, FANWIRE_OK, secret, FW_HASH_SIZE);
+    rendezvous_join(connection);
+}
+
+void member_down(struct fw_control *control, struct member *member, fanwire_status status,
+                 const char *format, ...)
+{
+    char reason[FW_MESSAGE_SIZE];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(reason, sizeof(reason), format, args);
+    va_end(args);
+    drop_calls(member);
+    member->state = MEMBER_GONE;
+    member->verdict = status;
+    member_remember(member, reason);
+    control_note(control, member, FW_NOTE_DOWN, status, reason, strlen(reason) + 1);
+    control_wake_at(control, 0); /* others may have been waiting for it to give their address */
+}
+
+static bool is_final(fanwire_status status)
+{
+    return status == FANWIRE_ERR_AUTH || status == FANWIRE_ERR_PEER_FAILED;
+}
+
+static void end_round(struct fw_control *control, struct member *member)
+{
+    const char *reason = member->reason ? member->reason : "out of memory";
+    uint64_t now = fw_now(control->env);
+
+    if (is_final(member->verdict)) {
+        member_down(control, member, member->verdict, "member %u at %s cannot be used: %s",
+                    member->id, member->addresses, reason);
+    } else if (member->listed && member->verdict != FANWIRE_ERR_BUSY &&
+               (++member->failed_rounds == ROUNDS_FOR_LISTED || member->timed_out)) {
+        member_down(control, member, FANWIRE_ERR_PEER_FAILED,
+                    "member %u has died or cannot be reached: %s", member->id, reason);
+    } else {
+        if (member->verdict == FANWIRE_ERR_BUSY && !member->warned &&
+            now > member->wanted_at + control->timeout) {
+            member->warned = true;
+            fw_log(control->env, FANWIRE_LOG_WARN, "waiting for member %u: %s", member->id, reason);
+        }
+        member->call_at = now + member->backoff;
+        member->backoff = fw_min(member->backoff * 3 / 2, LAST_BACKOFF);
+        control_wake_at(control, member->call_at);
+    }
+}
+
+/* Of a round's failures, an answer from the member itself says more than a dead address. */
+void member_call_failed(struct fw_control *control, struct member *member, fanwire_status status,
+                        const char *reason)
+{
+    fw_log(control->env, FANWIRE_LOG_TRACE, "calling member %u: %s", member->id, reason);
+    member->timed_out |= status == FANWIRE_ERR_TIMEOUT;
+    if (status == FANWIRE_ERR_BUSY || is_final(status) ||
+        !(member->verdict == FANWIRE_ERR_BUSY || is_final(member->verdict))) {
+        member->verdict = status;
+        member_remember(member, reason);
+    }
+    if (LIST_EMPTY(&member->calls))
+        end_round(control, member);
+}
+
+/* All addresses are called at once, so that one that leads nowhere costs no time. */
+static void start_round(struct fw_control *control, struct member *member)
+{
+    char list[FW_MAX_ADDRESSES], *rest = list, *address;
+    fanwire_status status = FANWIRE_OK;
+
+    member->verdict = FANWIRE_OK;
+    member->timed_out = false;
+    snprintf(list, sizeof(list), "%s", member->addresses);
+    while ((address = strsep(&rest, "+")))
+        status = connection_call(control, member, address);
+    if (LIST_EMPTY(&member->calls))
+        member_call_failed(control, member, status, fanwire_last_error());
+}
+
+void member_run_timers(struct fw_control *control, struct member *member, uint64_t now)
+{
+    uint64_t deadline = member->wanted_at + fw_number(control->env, FW_OPTION_START_TIMEOUT);
+
+    rendezvous_check_root(control, member);
+    if (member->state != MEMBER_WANTED)
+        return;
+    if (now >= deadline) {
+        member_down(control, member, FANWIRE_ERR_TIMEOUT,
+                    "member %u has not appeared within %s (FANWIRE_START_TIMEOUT)%s%s", member->id,
+                    fw_text(control->env, FW_OPTION_START_TIMEOUT), member->reason ? ": " : "",
+                    member->reason ? member->reason : "");
+        return;
+    }
+    control_wake_at(control, deadline);
+    if (!member->addresses || !LIST_EMPTY(&member->calls))
+        return;
+    if (now >= member->call_at)
+        start_round(control, member);
+    else
+        control_wake_at(control, member->call_at);
+}

@@ -1,0 +1,274 @@
+/* Put and get over frames, with the name, the rights and the bounds checked at the target. */
+#include "transfer.h"
+
+enum {
+    MAX_PIECE = 1 << 20, /* so that messages get a turn */
+    MAX_GETS = 256,      /* that one peer may have waiting for an answer */
+};
+
+enum { LAST = 1 << 0, NOTICE = 1 << 1 };
+
+/* Every piece names the end of its put, so that one that overruns writes nothing at all. */
+struct put_piece {
+    uint32_t id, generation, notice;
+    uint64_t offset, end;
+    unsigned flags;
+};
+
+struct got_piece {
+    uint32_t ticket;
+    uint64_t offset; /* in the get */
+    bool last;
+    fanwire_status status;
+};
+
+static struct iovec next_piece(const struct fw_transfer *transfer)
+{
+    uint64_t most = fw_min(transfer->peer->carrier->info.max_payload, MAX_PIECE);
+
+    return fw_region_span(transfer->local, transfer->local_offset + transfer->issued,
+                          fw_min(transfer->length - transfer->issued, most));
+}
+
+static void write_put(struct fw_writer *head, const struct put_piece *piece)
+{
+    fw_write32(head, piece->id);
+    fw_write32(head, piece->generation);
+    fw_write64(head, piece->offset);
+    fw_write64(head, piece->end);
+    fw_write32(head, piece->notice);
+    fw_write8(head, piece->flags);
+}
+
+static struct put_piece read_put(struct fw_reader *head)
+{
+    struct put_piece piece;
+
+    piece.id = fw_read32(head);
+    piece.generation = fw_read32(head);
+    piece.offset = fw_read64(head);
+    piece.end = fw_read64(head);
+    piece.notice = fw_read32(head);
+    piece.flags = fw_read8(head);
+    return piece;
+}
+
+static void write_got(struct fw_writer *head, const struct got_piece *piece)
+{
+    fw_write32(head, piece->ticket);
+    fw_write64(head, piece->offset);
+    fw_write8(head, piece->last);
+    fw_write_status(head, piece->status);
+}
+
+static struct got_piece read_got(struct fw_reader *head)
+{
+    struct got_piece piece;
+
+    piece.ticket = fw_read32(head);
+    piece.offset = fw_read64(head);
+    piece.last = fw_read8(head);
+    piece.status = fw_read_status(head);
+    return piece;
+}
+
+static void issue_put(struct fw_transfer *transfer)
+{
+    struct fw_peer *peer = transfer->peer;
+    struct iovec span = next_piece(transfer);
+    bool last = transfer->issued + span.iov_len == transfer->length;
+    struct fw_writer head = FW_WRITER(FW_MAX_HEAD);
+
+    write_put(&head, &(struct put_piece){
+                         .id = transfer->remote.id,
+                         .generation = transfer->remote.generation,
+                         .offset = transfer->remote_offset + transfer->issued,
+                         .end = transfer->remote_offset + transfer->length,
+                         .notice = transfer->notice,
+                         .flags = last ? LAST | (transfer->has_notice ? NOTICE : 0) : 0,
+                     });
+    fw_send_piece(peer, FW_FRAME_PUT, &head, transfer, span, false);
+    transfer->issued += span.iov_len;
+    peer->bytes_sent += span.iov_len;
+    if (last)
+        fw_transfer_move(transfer, &peer->access.puts);
+}
+
+static void issue_get(struct fw_transfer *transfer)
+{
+    struct fw_peer *peer = transfer->peer;
+    struct fw_writer head = FW_WRITER(FW_MAX_HEAD);
+
+    transfer->ticket = peer->access.ticket++;
+    peer->access.get_count++;
+    fw_write32(&head, transfer->ticket);
+    fw_write32(&head, transfer->remote.id);
+    fw_write32(&head, transfer->remote.generation);
+    fw_write64(&head, transfer->remote_offset);
+    fw_write64(&head, transfer->length);
+    fw_send(peer, FW_FRAME_GET, &head, NULL, 0);
+    fw_transfer_move(transfer, &peer->access.gets);
+}
+
+static void issue_reply(struct fw_transfer *reply)
+{
+    struct fw_peer *peer = reply->peer;
+    struct got_piece piece = {.ticket = reply->ticket, .offset = reply->issued};
+    struct fw_writer head = FW_WRITER(FW_MAX_HEAD);
+    struct iovec span = {NULL, 0};
+
+    if (!reply->status && reply->local->revoked)
+        reply->status = FANWIRE_ERR_ACCESS;
+    if (!reply->status)
+        span = next_piece(reply);
+    reply->issued += span.iov_len;
+    peer->bytes_sent += span.iov_len;
+    piece.status = reply->status;
+    piece.last = reply->status || reply->issued == reply->length;
+    write_got(&head, &piece);
+    fw_send_piece(peer, FW_FRAME_GOT, &head, reply, span, piece.last);
+    if (piece.last) {
+        peer->access.reply_count--;
+        fw_transfer_move(reply, NULL);
+    }
+}
+
+bool fw_emulate_issue(struct fw_transfer *transfer)
+{
+    if (transfer->kind == FW_PUT)
+        issue_put(transfer);
+    else if (transfer->kind == FW_REPLY)
+        issue_reply(transfer);
+    else if (transfer->peer->access.get_count < MAX_GETS)
+        issue_get(transfer);
+    else
+        return false;
+    return true;
+}
+
+static fanwire_status find_target(struct fw_peer *peer, const struct put_piece *piece,
+                                  uint64_t length, fanwire_region **region)
+{
+    if (!fw_within(piece->offset, length, piece->end))
+        return FANWIRE_ERR_RANGE;
+    return fw_region_find(peer->context, piece->id, piece->generation, FANWIRE_WRITE, piece->end,
+                          region);
+}
+
+static struct fw_transfer *find_get(struct fw_peer *peer, const struct got_piece *piece,
+                                    uint64_t length)
+{
+    struct fw_transfer *get;
+
+    TAILQ_FOREACH (get, &peer->access.gets, link)
+        if (get->ticket == piece->ticket)
+            return fw_within(piece->offset, length, get->length) ? get : NULL;
+    return NULL;
+}
+
+/* The plugin asks anew in every poll, which is what makes revoking a region a fence. */
+void *fw_emulate_place(struct fw_peer *peer, unsigned kind, struct fw_reader *head, size_t offset,
+                       size_t *length)
+{
+    struct iovec span = {NULL, *length};
+
+    if (kind == FW_FRAME_PUT) {
+        struct put_piece piece = read_put(head);
+        fanwire_region *region;
+
+        if (!find_target(peer, &piece, offset + *length, &region))
+            span = fw_region_span(region, piece.offset + offset, *length);
+    } else {
+        struct got_piece piece = read_got(head);
+        const struct fw_transfer *get = find_get(peer, &piece, offset + *length);
+
+        if (get)
+            span = fw_region_span(get->local, get->local_offset + piece.offset + offset, *length);
+    }
+    *length = span.iov_len;
+    return span.iov_base;
+}
+
+static bool on_put(struct fw_peer *peer, struct fw_reader *head, size_t length)
+{
+    struct put_piece piece = read_put(head);
+    struct fw_writer reply = FW_WRITER(1);
+    fanwire_status status = peer->access.put_status;
+    fanwire_region *region;
+
+    if (!status)
+        status = find_target(peer, &piece, length, &region);
+    peer->access.put_status = piece.flags & LAST ? FANWIRE_OK : status;
+    if (piece.flags & LAST) {
+        fw_write_status(&reply, status);
+        fw_send(peer, FW_FRAME_PUT_DONE, &reply, NULL, 0);
+    }
+    if (piece.flags & NOTICE && !status)
+        fw_transfer_notice(peer, piece.notice);
+    return true;
+}
+
+static bool on_put_done(struct fw_peer *peer, struct fw_reader *head)
+{
+    struct fw_transfer *put = TAILQ_FIRST(&peer->access.puts);
+
+    if (put)
+        fw_transfer_end(put, fw_read_status(head));
+    return put;
+}
+
+static void free_reply(struct fw_transfer *reply)
+{
+    free(reply);
+}
+
+static bool on_get(struct fw_peer *peer, struct fw_reader *head)
+{
+    struct fw_transfer *reply;
+    uint32_t id, generation;
+
+    if (peer->access.reply_count == MAX_GETS || !(reply = calloc(1, sizeof(*reply))))
+        return false;
+    reply->kind = FW_REPLY;
+    reply->done = free_reply;
+    reply->ticket = fw_read32(head);
+    id = fw_read32(head);
+    generation = fw_read32(head);
+    reply->local_offset = fw_read64(head);
+    reply->length = fw_read64(head);
+    reply->status = fw_within(reply->local_offset, reply->length, UINT64_MAX)
+                        ? fw_region_find(peer->context, id, generation, FANWIRE_READ,
+                                         reply->local_offset + reply->length, &reply->local)
+                        : FANWIRE_ERR_RANGE;
+    peer->access.reply_count++;
+    fw_transfer_start(peer, reply);
+    return true;
+}
+
+static bool on_got(struct fw_peer *peer, struct fw_reader *head, size_t length)
+{
+    struct got_piece piece = read_got(head);
+    struct fw_transfer *get = find_get(peer, &piece, length);
+
+    if (get && piece.last) {
+        peer->access.get_count--;
+        fw_peer_touch(peer);
+        fw_transfer_end(get, piece.status);
+    }
+    return get;
+}
+
+bool fw_emulate_receive(struct fw_peer *peer, unsigned kind, struct fw_reader *head, size_t length)
+{
+    bool good;
+
+    if (kind == FW_FRAME_PUT)
+        good = on_put(peer, head, length);
+    else if (kind == FW_FRAME_PUT_DONE)
+        good = on_put_done(peer, head);
+    else if (kind == FW_FRAME_GET)
+        good = on_get(peer, head);
+    else
+        good = on_got(peer, head, length);
+    return good && !head->bad;
+}

@@ -1,0 +1,56 @@
+/* fanwire_inspect: the catalog and the options, without a context. */
+#include "catalog.h"
+
+static void report_options(const struct fanwire_inspector *inspector,
+                           const struct fanwire_option *table, const struct fw_value *values)
+{
+    for (; inspector->option && values && table && table->name; table++, values++) {
+        bool secret = table == &fw_options[FW_OPTION_KEY] && values->text;
+
+        inspector->option(inspector->user, table, secret ? "(hidden)" : values->text);
+    }
+}
+
+static void report_transport(const struct fanwire_inspector *inspector,
+                             const struct fw_transport *transport)
+{
+    const char *unusable = *transport->unusable ? transport->unusable : NULL;
+    const struct fw_device *device;
+
+    if (!unusable && !transport->for_data)
+        unusable = "FANWIRE_TRANSPORTS rules it out for data";
+    if (inspector->transport)
+        inspector->transport(inspector->user, transport->name, transport->path, unusable);
+    TAILQ_FOREACH (device, &transport->devices, link)
+        if (inspector->device)
+            inspector->device(inspector->user, &device->info);
+}
+
+fanwire_status fanwire_inspect(const fanwire_config *config,
+                               const struct fanwire_inspector *inspector)
+{
+    struct fanwire_inspector copy;
+    struct fw_env env = {0};
+    struct fw_catalog catalog = {0};
+    const struct fw_transport *transport;
+    char error[FW_MESSAGE_SIZE];
+    fanwire_status status;
+
+    if (!inspector)
+        return fw_fail(FANWIRE_ERR_INVALID, "fanwire_inspect: the inspector is NULL");
+    fw_copy_sized(&copy, sizeof(copy), inspector, inspector->size);
+    config = fw_config_or_default(config);
+    status = fw_env_init(&env, config);
+    if (!status)
+        status = fw_catalog_init(&catalog, &env, config);
+    snprintf(error, sizeof(error), "%s", fanwire_last_error());
+
+    TAILQ_FOREACH (transport, &catalog.transports, link)
+        report_transport(&copy, transport);
+    report_options(&copy, fw_options, env.values);
+    TAILQ_FOREACH (transport, &catalog.transports, link)
+        report_options(&copy, transport->plugin.options, transport->values);
+    fw_catalog_free(&catalog);
+    fw_env_free(&env);
+    return status ? fw_fail(status, "%s", error) : FANWIRE_OK;
+}

@@ -1,0 +1,231 @@
+/*
+ * Keys to regions, fetched on first use. A key works through one endpoint only, so both sides forget
+ * them when it closes. The owner remembers each grant, to take the key back or to fence its holder.
+ */
+#include "transfer.h"
+
+struct fw_grant {
+    TAILQ_ENTRY(fw_grant) of_region, of_peer;
+    fanwire_region *region;
+    struct fw_peer *peer;
+    bool has_keys;
+    bool fencing; /* holds the region until the endpoint has closed */
+};
+
+enum { PART_SIZE = 8 + 8 + 4 }; /* on the wire, without its blob */
+
+static void send_name(struct fw_peer *peer, enum fw_frame_kind kind, const struct fw_handle *handle)
+{
+    struct fw_writer head = FW_WRITER(8);
+
+    fw_write32(&head, handle->id);
+    fw_write32(&head, handle->generation);
+    fw_send(peer, kind, &head, NULL, 0);
+}
+
+void fw_key_request(struct fw_peer *peer, const struct fw_handle *handle)
+{
+    send_name(peer, FW_FRAME_KEY_REQUEST, handle);
+}
+
+/* Returns the number of parts written to `body`, which the caller frees; 0 if there are no keys. */
+static size_t export_parts(struct fw_peer *peer, fanwire_region *region, struct fw_writer *body)
+{
+    struct fw_worker *worker = peer->link.route.worker;
+    uint64_t length = region->handle.length;
+    /* A mapping cannot be taken back, so only what is never reused may be mapped. */
+    bool fenceable = region->root == region || !(worker->device->info.capabilities & FANWIRE_CAP_MAP);
+    const struct fw_pin *pin = length && fenceable ? fw_region_pin(region, worker) : NULL;
+    size_t first, count;
+
+    if (!pin)
+        return 0;
+    first = fw_region_index(region, 0);
+    count = fw_region_index(region, length - 1) - first + 1;
+    *body = fw_writer(malloc(count * (PART_SIZE + FANWIRE_MAX_BLOB)),
+                      count * (PART_SIZE + FANWIRE_MAX_BLOB));
+    for (uint64_t at = 0, i = first; at < length; i++) {
+        struct iovec span = fw_region_span(region, at, length - at);
+        struct fanwire_blob key;
+
+        if (!body->bytes || worker->plugin->rkey_export(peer->link.ep, pin->mrs[i], &key))
+            return body->length = 0;
+        fw_write64(body, span.iov_len);
+        fw_write64(body, (uint8_t *)span.iov_base - region->root->ranges[i].address);
+        fw_write_counted(body, key.bytes, key.length);
+        at += span.iov_len;
+    }
+    return count;
+}
+
+/* Without a region, it says that there is nothing to remember. */
+static void send_key(struct fw_peer *peer, uint32_t id, uint32_t generation, struct fw_grant *grant)
+{
+    struct fw_writer head = FW_WRITER(24), body = {0};
+    size_t count = grant ? export_parts(peer, grant->region, &body) : 0;
+
+    if (grant)
+        grant->has_keys = count;
+    fw_write32(&head, id);
+    fw_write32(&head, generation);
+    fw_write32(&head, peer->link.attempt);
+    fw_write8(&head, grant != NULL);
+    fw_write8(&head, grant ? grant->region->handle.rights : 0);
+    fw_write32(&head, count);
+    fw_send(peer, FW_FRAME_KEY, &head, body.bytes, body.length);
+    free(body.bytes);
+}
+
+static void grant_key(struct fw_peer *peer, fanwire_region *region)
+{
+    struct fw_grant *grant;
+
+    TAILQ_FOREACH (grant, &region->grants, of_region)
+        if (grant->peer == peer)
+            return; /* it is on its way */
+    if (!(grant = calloc(1, sizeof(*grant)))) {
+        fw_peer_out_of_memory(peer);
+        return;
+    }
+    grant->region = region;
+    grant->peer = peer;
+    TAILQ_INSERT_TAIL(&region->grants, grant, of_region);
+    TAILQ_INSERT_TAIL(&peer->access.grants, grant, of_peer);
+    send_key(peer, region->handle.id, region->handle.generation, grant);
+}
+
+void fw_key_offer(struct fw_peer *peer, fanwire_region *region)
+{
+    if (peer->link.state == FW_LINK_READY && peer->carrier->info.capabilities & FANWIRE_CAP_WRITE)
+        grant_key(peer, region);
+}
+
+static void grant_free(struct fw_grant *grant)
+{
+    TAILQ_REMOVE(&grant->region->grants, grant, of_region);
+    TAILQ_REMOVE(&grant->peer->access.grants, grant, of_peer);
+    if (grant->fencing)
+        fw_region_drop(grant->region);
+    free(grant);
+}
+
+void fw_grants_end(struct fw_peer *peer)
+{
+    FW_FOREACH_SAFE (grant, &peer->access.grants, of_peer)
+        grant_free(grant);
+}
+
+void fw_grants_revoke(fanwire_region *region, bool fence)
+{
+    FW_FOREACH_SAFE (grant, &region->grants, of_region) {
+        if (fence && grant->has_keys) {
+            grant->fencing = true;
+            fw_region_hold(region);
+            fw_link_break(grant->peer, false, "a buffer is being fenced");
+        } else {
+            send_name(grant->peer, FW_FRAME_KEY_DROP, &region->handle);
+            grant_free(grant);
+        }
+    }
+}
+
+static void release_parts(const struct fw_peer *peer, struct fw_key *key)
+{
+    while (key->count)
+        peer->link.route.worker->plugin->rkey_release(key->parts[--key->count].rkey);
+}
+
+static void key_free(struct fw_peer *peer, struct fw_key *key)
+{
+    release_parts(peer, key);
+    fw_idmap_remove(&peer->access.keys, key);
+    TAILQ_REMOVE(&peer->access.key_list, key, link);
+    free(key);
+}
+
+void fw_keys_forget(struct fw_peer *peer)
+{
+    FW_FOREACH_SAFE (key, &peer->access.key_list, link)
+        key_free(peer, key);
+}
+
+/* A key that cannot be imported is left empty: copies will do. */
+static void import_parts(struct fw_peer *peer, struct fw_key *key, size_t count,
+                         struct fw_reader *body)
+{
+    const struct fanwire_plugin *plugin = peer->link.route.worker->plugin;
+
+    while (key->count < count) {
+        struct fw_key_part *part = &key->parts[key->count];
+        uint64_t length = fw_read64(body);
+        struct fanwire_blob blob;
+        void *mapped = NULL;
+
+        part->offset = fw_read64(body);
+        blob.length = fw_read_counted(body, blob.bytes, sizeof(blob.bytes));
+        body->bad |= !length || !fw_within(part->start, length, INT64_MAX) || !plugin->rkey_import;
+        if (body->bad || plugin->rkey_import(peer->link.ep, &blob, &part->rkey, &mapped)) {
+            release_parts(peer, key);
+            return;
+        }
+        part->mapped = mapped;
+        part[1].start = part->start + length;
+        key->count++;
+    }
+}
+
+static bool on_key(struct fw_peer *peer, uint32_t id, uint32_t generation, struct fw_reader *head,
+                   struct fw_reader *body)
+{
+    uint32_t attempt = fw_read32(head);
+    bool remembered = fw_read8(head);
+    uint32_t rights = fw_read8(head), count = fw_read32(head);
+    struct fw_key *key = fw_idmap_find(&peer->access.keys, id);
+
+    if (head->bad || count > body->left / PART_SIZE)
+        return false;
+    if (attempt != peer->link.attempt || peer->link.state != FW_LINK_READY)
+        return true;
+    if (!remembered) {
+        fw_transfers_do_without_key(peer, id, generation);
+        return true;
+    }
+    if (key)
+        key_free(peer, key);
+    if ((key = calloc(1, sizeof(*key) + (count + 1) * sizeof(key->parts[0]))))
+        key->id = id;
+    if (!key || !fw_idmap_add(&peer->access.keys, key)) {
+        free(key);
+        fw_peer_out_of_memory(peer);
+        return true;
+    }
+    key->generation = generation;
+    key->rights = rights;
+    TAILQ_INSERT_TAIL(&peer->access.key_list, key, link);
+    import_parts(peer, key, count, body);
+    fw_peer_touch(peer);
+    return !body->bad;
+}
+
+bool fw_key_receive(struct fw_peer *peer, unsigned kind, struct fw_reader *head,
+                    struct fw_reader *body)
+{
+    uint32_t id = fw_read32(head), generation = fw_read32(head);
+    fanwire_region *region;
+    struct fw_key *key;
+
+    if (kind == FW_FRAME_KEY)
+        return on_key(peer, id, generation, head, body);
+    if (kind == FW_FRAME_KEY_DROP) {
+        if ((key = fw_idmap_find(&peer->access.keys, id)) && key->generation == generation)
+            key_free(peer, key);
+        fw_transfers_do_without_key(peer, id, generation);
+    } else if (peer->link.state != FW_LINK_READY) {
+        return true; /* it will ask again through the next endpoint */
+    } else if (fw_region_find(peer->context, id, generation, 0, 0, &region)) {
+        send_key(peer, id, generation, NULL);
+    } else {
+        grant_key(peer, region);
+    }
+    return !head->bad;
+}

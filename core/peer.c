@@ -1,0 +1,251 @@
+/* The life of a peer, as the control channel reports it. */
+#include "component.h"
+#include "transfer.h"
+
+/* Polls that may be spent on the last frames of a peer that has gone. */
+enum { LAST_WORDS = 4096 };
+
+const char *fw_peer_reason(const struct fw_peer *peer)
+{
+    return peer->reason ? peer->reason : fanwire_strerror(peer->status);
+}
+
+void fw_peer_touch(struct fw_peer *peer)
+{
+    fw_defer(peer->context, &peer->task);
+}
+
+void fw_peer_fail(struct fw_peer *peer, fanwire_status status, const char *format, ...)
+{
+    char reason[FW_MESSAGE_SIZE];
+    va_list args;
+
+    if (peer->status)
+        return;
+    va_start(args, format);
+    vsnprintf(reason, sizeof(reason), format, args);
+    va_end(args);
+    peer->status = status;
+    peer->reason = strdup(reason);
+    fw_peer_touch(peer);
+    if (status == FANWIRE_ERR_CANCELLED)
+        return;
+    fw_log(&peer->context->env, status == FANWIRE_ERR_PEER_LEFT ? FANWIRE_LOG_DEBUG : FANWIRE_LOG_INFO,
+           "%s", reason);
+    fw_control_expel(peer->context->control, peer->id, peer->incarnation, reason);
+}
+
+void fw_peer_out_of_memory(struct fw_peer *peer)
+{
+    fw_peer_fail(peer, FANWIRE_ERR_NO_MEMORY, "member %u ran out of memory for member %u",
+                 peer->context->self->id, peer->id);
+}
+
+static void peer_free(struct fw_peer *peer)
+{
+    fw_task_cancel(&peer->task);
+    TAILQ_REMOVE(&peer->context->peers, peer, all);
+    free(peer->channel.signal);
+    free(peer->channel.inbox.bytes);
+    free(peer->link.routes);
+    free(peer->link.failures);
+    free(peer->link.offer);
+    free(peer->reason);
+    free(peer);
+}
+
+static void mourn(struct fw_peer *peer)
+{
+    fw_link_drop(peer);
+    if (peer->mourned)
+        return;
+    peer->mourned = true;
+    peer->context->progress.news++;
+    for (size_t i = 0; i < fw_component_count; i++)
+        if (fw_components[i]->peer_gone)
+            fw_components[i]->peer_gone(peer);
+}
+
+static void run(struct fw_task *task)
+{
+    struct fw_peer *peer = FW_CONTAINER(task, struct fw_peer, task);
+
+    if (!peer->status) {
+        if (peer->link.state != FW_LINK_READY)
+            fw_link_advance(peer);
+        fw_channel_flush(peer);
+        return;
+    }
+    mourn(peer);
+    if (peer->link.ep)
+        return; /* buffers go back only behind the fence of its close */
+    fw_channel_abandon(peer);
+    fw_transfers_abandon(peer);
+    if (peer->replaced)
+        peer_free(peer);
+}
+
+static struct fw_peer *peer_new(fanwire_context *context, uint32_t id)
+{
+    struct fw_peer *peer = calloc(1, sizeof(*peer));
+    struct fw_post *signal = calloc(1, sizeof(*signal));
+
+    if (peer)
+        peer->id = id;
+    if (!peer || !signal || !fw_idmap_add(&context->peers_by_id, peer)) {
+        free(peer);
+        free(signal);
+        fw_explain("out of memory");
+        return NULL;
+    }
+    peer->context = context;
+    peer->task.run = run;
+    peer->channel.signal = signal;
+    TAILQ_INIT(&peer->channel.queue);
+    TAILQ_INIT(&peer->access.waiting);
+    TAILQ_INIT(&peer->access.replies);
+    TAILQ_INIT(&peer->access.puts);
+    TAILQ_INIT(&peer->access.gets);
+    TAILQ_INIT(&peer->access.key_list);
+    TAILQ_INIT(&peer->access.grants);
+    TAILQ_INSERT_TAIL(&context->peers, peer, all);
+    return peer;
+}
+
+/* Frees the id of a peer that is gone, once the components know that it is. */
+static void make_way(struct fw_peer *peer)
+{
+    peer->replaced = true;
+    peer->mourned = false;
+    mourn(peer);
+    fw_idmap_remove(&peer->context->peers_by_id, peer);
+    fw_peer_touch(peer);
+}
+
+struct fw_peer *fw_peer_get(fanwire_context *context, uint32_t id)
+{
+    struct fw_peer *peer = fw_idmap_find(&context->peers_by_id, id);
+    fanwire_status status;
+
+    if (peer || !(peer = peer_new(context, id)))
+        return peer;
+    if (context->closing)
+        fw_peer_fail(peer, FANWIRE_ERR_CANCELLED, "the context is being closed");
+    else if ((status = fw_control_want(context->control, id)))
+        fw_peer_fail(peer, status, "%s", fanwire_last_error());
+    return peer;
+}
+
+fanwire_status fw_peer_require(fanwire_context *context, uint32_t id, struct fw_peer **peer)
+{
+    *peer = fw_idmap_find(&context->peers_by_id, id);
+    if (!*peer && !fw_control_knows(context->control, id))
+        return fw_fail(FANWIRE_ERR_INVALID, "the job has no member %u", id);
+    if (!*peer && !(*peer = fw_peer_get(context, id)))
+        return FANWIRE_ERR_NO_MEMORY;
+    if ((*peer)->status)
+        return fw_fail((*peer)->status, "%s", fw_peer_reason(*peer));
+    return FANWIRE_OK;
+}
+
+/* News of a peer's end travels apart from its data, and may overtake it. */
+static void hear_last_words(struct fw_peer *peer)
+{
+    for (int i = 0; i < LAST_WORDS && peer->link.state == FW_LINK_READY; i++)
+        if (!fw_worker_poll(peer->link.route.worker))
+            break;
+}
+
+static void take_note(fanwire_context *context, const struct fw_note *note)
+{
+    struct fw_peer *peer = fw_idmap_find(&context->peers_by_id, note->id);
+    struct fw_reader message = fw_reader(note->data, note->length);
+
+    if (peer && peer->status && note->kind == FW_NOTE_UP && !context->closing) {
+        make_way(peer);
+        peer = NULL;
+    }
+    if (!peer && !(peer = peer_new(context, note->id))) {
+        fw_control_expel(context->control, note->id, note->incarnation, "out of memory");
+    } else if (peer->status) {
+        return;
+    } else if (note->kind == FW_NOTE_UP) {
+        peer->incarnation = note->incarnation;
+        memcpy(peer->secret, note->data, sizeof(peer->secret));
+        fw_peer_touch(peer);
+    } else if (note->kind == FW_NOTE_DOWN) {
+        hear_last_words(peer);
+        fw_peer_fail(peer, note->status, "%s", (const char *)note->data);
+    } else if (!fw_link_receive(peer, &message)) {
+        fw_peer_fail(peer, FANWIRE_ERR_PROTOCOL, "member %u sent a malformed control message",
+                     peer->id);
+    }
+}
+
+bool fw_peers_take_notes(fanwire_context *context)
+{
+    struct fw_note *note;
+    bool moved = false;
+
+    while ((note = fw_control_take_note(context->control))) {
+        take_note(context, note);
+        free(note);
+        moved = true;
+    }
+    return moved;
+}
+
+void fw_peers_free(fanwire_context *context)
+{
+    FW_FOREACH_SAFE (peer, &context->peers, all) {
+        if (!peer->replaced)
+            fw_idmap_remove(&context->peers_by_id, peer);
+        peer_free(peer);
+    }
+    FW_FOREACH_SAFE (post, &context->spare_posts, link)
+        free(post);
+}
+
+fanwire_status fanwire_add_member(fanwire_context *context, uint32_t id, const char *address)
+{
+    struct fw_peer *peer;
+    fanwire_status status;
+
+    fw_enter(context);
+    status = fw_control_add(context->control, id, address);
+    if (!status) {
+        fw_peers_take_notes(context);
+        peer = fw_idmap_find(&context->peers_by_id, id);
+        if (peer && peer->status)
+            make_way(peer);
+    }
+    return fw_leave(context, status);
+}
+
+fanwire_status fanwire_peer_info(fanwire_context *context, uint32_t peer,
+                                 struct fanwire_peer_info *info)
+{
+    struct fanwire_peer_info found = {0};
+    const struct fw_peer *it;
+
+    if (!info || info->size < sizeof(info->size))
+        return fw_fail(FANWIRE_ERR_INVALID, "fanwire_peer_info: set info->size");
+    if (!fw_control_knows(context->control, peer))
+        return fw_fail(FANWIRE_ERR_INVALID, "the job has no member %u", peer);
+    fw_enter(context);
+    if ((it = fw_idmap_find(&context->peers_by_id, peer))) {
+        found.status = it->status;
+        found.bytes_sent = it->bytes_sent;
+        found.bytes_received = it->bytes_received;
+        found.bytes_direct = it->bytes_direct;
+        found.connections = it->connections;
+    }
+    if (it && it->carrier) {
+        fw_append(found.transport, sizeof(found.transport), "%s", it->carrier->transport->name);
+        fw_append(found.device, sizeof(found.device), "%s", it->carrier->name);
+    }
+    fw_unlock(context);
+    found.size = info->size;
+    fw_copy_sized(info, info->size, &found, sizeof(found));
+    return FANWIRE_OK;
+}

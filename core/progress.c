@@ -1,0 +1,456 @@
+/*
+ * Who drives a context, and how it sleeps.
+ *
+ * Any thread may take a step under the lock. At most one sleeps on the bell, with the workers armed;
+ * others that run out of work follow it on a condition variable. The library's own thread stands aside
+ * while a caller is waiting, so that what the caller waits for needs no hand-off.
+ */
+#include "peer.h"
+
+#include <sched.h>
+#include <time.h>
+
+#define MAX_SPIN (100 * FW_US)
+#define BUSY_SPIN (2 * FW_US)   /* after this long, spinning lets other threads run */
+#define NAP (500 * FW_US)       /* of the thread, while a caller waits again and again */
+#define UNARMED_SLEEP FW_MS     /* between polls of a worker that has no descriptor */
+
+enum { CALLBACKS_PER_STEP = 64 };
+
+void fw_enter(fanwire_context *context)
+{
+    struct fw_progress *progress = &context->progress;
+
+    if (!pthread_mutex_trylock(&progress->lock))
+        return;
+    progress->contenders++;
+    pthread_mutex_lock(&progress->lock);
+    progress->contenders--;
+}
+
+void fw_unlock(fanwire_context *context)
+{
+    pthread_mutex_unlock(&context->progress.lock);
+}
+
+/* A mutex is not fair, and a thread that steps without pause would keep it for good. */
+static void breathe(fanwire_context *context, bool yield)
+{
+    if (!yield && !context->progress.contenders)
+        return;
+    fw_unlock(context);
+    for (int tries = 0; tries < 64 && (context->progress.contenders || (yield && !tries)); tries++)
+        sched_yield();
+    fw_enter(context);
+}
+
+static void enqueue(struct fw_task_queue *queue, struct fw_task *task)
+{
+    if (task->queue)
+        return;
+    task->queue = queue;
+    TAILQ_INSERT_TAIL(queue, task, link);
+}
+
+void fw_defer(fanwire_context *context, struct fw_task *task)
+{
+    enqueue(&context->progress.tasks, task);
+}
+
+void fw_call_back(fanwire_context *context, struct fw_task *task)
+{
+    enqueue(&context->progress.callbacks, task);
+}
+
+void fw_task_cancel(struct fw_task *task)
+{
+    if (task->queue)
+        TAILQ_REMOVE(task->queue, task, link);
+    task->queue = NULL;
+}
+
+static bool run_next(struct fw_task_queue *queue)
+{
+    struct fw_task *task = TAILQ_FIRST(queue);
+
+    if (!task)
+        return false;
+    fw_task_cancel(task);
+    task->run(task);
+    return true;
+}
+
+static bool run_tasks(fanwire_context *context)
+{
+    bool moved = false;
+
+    while (run_next(&context->progress.tasks))
+        moved = true;
+    return moved;
+}
+
+/* After the workers have been used, whoever sleeps must arm them again. */
+static void disarm(struct fw_progress *progress)
+{
+    if (progress->sleeper || progress->host_armed)
+        fw_bell_ring(&progress->bell);
+}
+
+static void announce(struct fw_progress *progress)
+{
+    progress->changes++;
+    disarm(progress);
+    if (progress->followers)
+        pthread_cond_broadcast(&progress->follow);
+}
+
+fanwire_status fw_leave(fanwire_context *context, fanwire_status status)
+{
+    char error[FW_MESSAGE_SIZE];
+
+    if (status)
+        snprintf(error, sizeof(error), "%s", fanwire_last_error());
+    run_tasks(context);
+    announce(&context->progress);
+    fw_unlock(context);
+    return status ? fw_fail(status, "%s", error) : FANWIRE_OK;
+}
+
+bool fw_in_callback(const fanwire_context *context)
+{
+    return context->progress.dispatching && pthread_equal(context->progress.dispatcher, pthread_self());
+}
+
+static bool claim_dispatch(struct fw_progress *progress)
+{
+    if (progress->dispatching)
+        return false;
+    progress->dispatching = true;
+    progress->dispatcher = pthread_self();
+    return true;
+}
+
+static bool dispatch(fanwire_context *context)
+{
+    struct fw_progress *progress = &context->progress;
+
+    if (TAILQ_EMPTY(&progress->callbacks) || !claim_dispatch(progress))
+        return false;
+    for (int i = 0; i < CALLBACKS_PER_STEP && run_next(&progress->callbacks); i++)
+        continue;
+    progress->dispatching = false;
+    progress->news++;
+    run_tasks(context);
+    return true;
+}
+
+static bool step(fanwire_context *context)
+{
+    bool moved = context->env.simulated && fw_control_step(context->control);
+
+    for (struct fw_worker *worker = context->open_workers; worker; worker = worker->next_open)
+        moved |= fw_worker_poll(worker);
+    moved |= fw_peers_take_notes(context);
+    fw_links_tick(context);
+    moved |= run_tasks(context);
+    disarm(&context->progress);
+    moved |= dispatch(context);
+    if (moved)
+        announce(&context->progress);
+    return moved;
+}
+
+/* Returns the time until which nothing can happen without the bell's descriptor saying so. */
+static uint64_t arm(fanwire_context *context)
+{
+    const struct fw_progress *progress = &context->progress;
+    uint64_t deadline = fw_links_deadline(context);
+    int fd;
+
+    if (fw_control_has_notes(context->control) || !TAILQ_EMPTY(&progress->tasks) ||
+        (!TAILQ_EMPTY(&progress->callbacks) && !progress->dispatching))
+        return 0;
+    for (struct fw_worker *worker = context->open_workers; worker; worker = worker->next_open) {
+        if (!worker->plugin->arm)
+            deadline = fw_min(deadline, fw_now(&context->env) + UNARMED_SLEEP);
+        else if (!worker->plugin->arm(worker->handle, &fd))
+            return 0;
+    }
+    return context->env.simulated ? fw_min(deadline, fw_control_arm(context->control)) : deadline;
+}
+
+static void wait_on(struct fw_progress *progress, pthread_cond_t *condition, int64_t timeout)
+{
+    struct timespec until;
+
+    if (timeout < 0) {
+        pthread_cond_wait(condition, &progress->lock);
+        return;
+    }
+    clock_gettime(CLOCK_MONOTONIC, &until);
+    timeout += until.tv_nsec;
+    until.tv_sec += (time_t)(timeout / FW_SECOND);
+    until.tv_nsec = (long)(timeout % FW_SECOND);
+    pthread_cond_clockwait(condition, &progress->lock, CLOCK_MONOTONIC, &until);
+}
+
+static void follow(fanwire_context *context, uint64_t deadline)
+{
+    struct fw_progress *progress = &context->progress;
+
+    progress->followers++;
+    wait_on(progress, &progress->follow, fw_time_left(fw_now(&context->env), deadline));
+    progress->followers--;
+}
+
+static void sleep_on_bell(fanwire_context *context, int who, uint64_t deadline)
+{
+    struct fw_progress *progress = &context->progress;
+    const struct fanwire_platform *platform = &context->env.platform;
+    uint64_t start, slept;
+
+    if (!(deadline = fw_min(deadline, arm(context))))
+        return;
+    progress->sleeper = who;
+    fw_unlock(context);
+    start = fw_now(&context->env);
+    platform->sleep(platform->user, progress->bell.epoll, fw_time_left(start, deadline));
+    slept = fw_now(&context->env) - start;
+    fw_enter(context);
+    progress->sleeper = FW_AWAKE;
+    fw_bell_reset(&progress->bell);
+    if (progress->followers)
+        pthread_cond_broadcast(&progress->follow);
+    /* Spin for as long as that has lately been seen to save a sleep. */
+    progress->spin = slept < MAX_SPIN / 2 ? fw_min(2 * progress->spin + BUSY_SPIN, MAX_SPIN)
+                                          : progress->spin / 2;
+}
+
+/* After a step in which nothing moved. *since is when that was first so, or FW_NEVER. */
+static void idle(fanwire_context *context, int who, uint64_t *since, uint64_t deadline)
+{
+    struct fw_progress *progress = &context->progress;
+    uint64_t now = fw_now(&context->env);
+
+    *since = fw_min(*since, now);
+    if (!progress->interrupt && !context->env.simulated && now - *since < progress->spin)
+        breathe(context, now - *since >= BUSY_SPIN);
+    else if (progress->sleeper)
+        follow(context, deadline);
+    else
+        sleep_on_bell(context, who, deadline);
+}
+
+bool fw_wait_until(fanwire_context *context, bool (*done)(void *), void *argument, uint64_t deadline)
+{
+    struct fw_progress *progress = &context->progress;
+    uint64_t since = FW_NEVER;
+    bool reached, worked = false;
+
+    progress->waiters++;
+    if (run_tasks(context))
+        announce(progress);
+    for (bool late = false;;) {
+        uint64_t changes = progress->changes;
+
+        if ((reached = done(argument)) || late)
+            break;
+        worked = true;
+        /* A step would disarm another waiter that sleeps, and the two would wake each other forever. */
+        if (progress->sleeper == FW_WAITER_SLEEPS && changes == progress->changes) {
+            follow(context, deadline);
+        } else if (step(context) || changes != progress->changes) {
+            since = FW_NEVER;
+            breathe(context, false);
+        } else {
+            idle(context, FW_WAITER_SLEEPS, &since, deadline);
+        }
+        late = deadline != FW_NEVER && fw_now(&context->env) >= deadline;
+    }
+    progress->waits += worked;
+    if (!--progress->waiters && progress->parked)
+        pthread_cond_signal(&progress->park);
+    return reached;
+}
+
+/*
+ * Waking the thread at the end of every wait would cost a caller in a tight loop dearly. So it naps, and
+ * asks to be woken only once a wait has outlasted a nap.
+ */
+static void stand_aside(struct fw_progress *progress)
+{
+    uint64_t waits;
+
+    do {
+        waits = progress->waits;
+        wait_on(progress, &progress->park, NAP);
+    } while (waits != progress->waits && !progress->stopping);
+    progress->parked = true;
+    if (progress->waiters && !progress->stopping)
+        wait_on(progress, &progress->park, -1);
+    progress->parked = false;
+}
+
+static void *run_thread(void *argument)
+{
+    fanwire_context *context = argument;
+    struct fw_progress *progress = &context->progress;
+    uint64_t since = FW_NEVER;
+
+    fw_enter(context);
+    while (!progress->stopping) {
+        if (progress->waiters) {
+            stand_aside(progress);
+        } else if (step(context)) {
+            since = FW_NEVER;
+            breathe(context, false);
+        } else {
+            idle(context, FW_THREAD_SLEEPS, &since, FW_NEVER);
+        }
+    }
+    fw_unlock(context);
+    return NULL;
+}
+
+fanwire_status fw_progress_init(fanwire_context *context)
+{
+    struct fw_progress *progress = &context->progress;
+
+    pthread_mutex_init(&progress->lock, NULL);
+    pthread_cond_init(&progress->follow, NULL);
+    pthread_cond_init(&progress->park, NULL);
+    TAILQ_INIT(&progress->tasks);
+    TAILQ_INIT(&progress->callbacks);
+    return fw_bell_open(&progress->bell);
+}
+
+fanwire_status fw_progress_start(fanwire_context *context)
+{
+    struct fw_progress *progress = &context->progress;
+    fanwire_status status;
+
+    progress->interrupt = fw_number(&context->env, FW_OPTION_WAIT) == FW_WAIT_INTERRUPT;
+    if (context->env.simulated)
+        return fw_bell_watch(&progress->bell, fw_control_fd(context->control));
+    if (fw_number(&context->env, FW_OPTION_PROGRESS) == FW_PROGRESS_MANUAL)
+        return FANWIRE_OK;
+    fw_enter(context);
+    status = fw_start_thread(&progress->thread, "fanwire", run_thread, context);
+    progress->has_thread = !status;
+    fw_unlock(context);
+    return status;
+}
+
+void fw_progress_stop(fanwire_context *context)
+{
+    struct fw_progress *progress = &context->progress;
+
+    if (!progress->has_thread)
+        return;
+    progress->stopping = true;
+    announce(progress);
+    pthread_cond_signal(&progress->park);
+    fw_unlock(context);
+    pthread_join(progress->thread, NULL);
+    fw_enter(context);
+    progress->has_thread = false;
+}
+
+void fw_progress_free(fanwire_context *context)
+{
+    struct fw_progress *progress = &context->progress;
+
+    fw_bell_close(&progress->bell);
+    pthread_cond_destroy(&progress->follow);
+    pthread_cond_destroy(&progress->park);
+    pthread_mutex_destroy(&progress->lock);
+}
+
+struct question {
+    fanwire_context *context;
+    bool (*ready)(void *user);
+    void *user;
+    uint64_t news; /* when it was last asked */
+};
+
+static bool ask(void *argument)
+{
+    struct question *question = argument;
+    struct fw_progress *progress = &question->context->progress;
+    bool ready;
+
+    if (question->news == progress->news || !claim_dispatch(progress))
+        return false;
+    question->news = progress->news;
+    fw_unlock(question->context);
+    ready = question->ready(question->user);
+    fw_enter(question->context);
+    progress->dispatching = false;
+    /* Others may have found the callbacks taken, and gone to sleep. */
+    if (progress->waiters > 1 || !TAILQ_EMPTY(&progress->callbacks) ||
+        question->news != progress->news)
+        announce(progress);
+    return ready;
+}
+
+fanwire_status fanwire_wait(fanwire_context *context, bool (*ready)(void *user), void *user,
+                            int timeout_ms)
+{
+    struct question question = {context, ready, user, 0};
+    uint64_t deadline = timeout_ms < 0 ? FW_NEVER : fw_now(&context->env) + timeout_ms * FW_MS;
+    fanwire_status status = FANWIRE_OK;
+
+    fw_enter(context);
+    question.news = context->progress.news - 1;
+    if (!ready || fw_in_callback(context))
+        status = fw_fail(FANWIRE_ERR_INVALID,
+                         "fanwire_wait needs a condition, and cannot be called from a callback");
+    else if (!fw_wait_until(context, ask, &question, deadline))
+        status = fw_fail(FANWIRE_ERR_TIMEOUT, "the condition was not met within %d ms", timeout_ms);
+    return fw_leave(context, status);
+}
+
+void fanwire_wake(fanwire_context *context)
+{
+    fw_enter(context);
+    context->progress.news++;
+    fw_bell_ring(&context->progress.bell);
+    fw_leave(context, FANWIRE_OK);
+}
+
+bool fanwire_progress(fanwire_context *context)
+{
+    struct fw_progress *progress = &context->progress;
+    bool moved;
+
+    fw_enter(context);
+    progress->host_armed = false;
+    if (!progress->sleeper)
+        fw_bell_reset(&progress->bell);
+    moved = step(context);
+    fw_unlock(context);
+    return moved;
+}
+
+int fanwire_fd(const fanwire_context *context)
+{
+    return context->progress.bell.epoll;
+}
+
+int fanwire_arm(fanwire_context *context)
+{
+    int64_t left;
+
+    fw_enter(context);
+    context->progress.host_armed = true;
+    left = fw_time_left(fw_now(&context->env), arm(context));
+    fw_unlock(context);
+    return left < 0 ? -1 : (int)fw_min((left + FW_MS - 1) / FW_MS, INT32_MAX);
+}
+
+void fanwire_set_interrupt_mode(fanwire_context *context, bool interrupt)
+{
+    fw_enter(context);
+    context->progress.interrupt = interrupt;
+    fw_unlock(context);
+}

@@ -1,0 +1,110 @@
+/* Regions: lists of ranges that read as one run of bytes, and the keys that let peers at them. */
+#ifndef FW_REGION_H
+#define FW_REGION_H
+
+#include "peer.h"
+
+struct fw_handle {
+    uint32_t owner, id, generation, rights;
+    uint64_t incarnation, length;
+};
+
+struct fw_range {
+    uint8_t *address;
+    uint64_t start; /* in the region */
+};
+
+/* A region's registrations with one device. */
+struct fw_pin {
+    struct fw_pin *next;
+    struct fw_worker *worker;
+    bool usable;
+    struct fanwire_mr *mrs[]; /* one for each range */
+};
+
+struct fanwire_region {
+    fanwire_context *context;
+    struct fw_handle handle;
+    /* A window shows part of its root under a name of its own. Any other region is its own root. */
+    fanwire_region *root;
+    uint64_t base;
+
+    unsigned users; /* one until it is revoked, and one for each window, transfer and fence */
+    bool revoked;
+    struct fw_task *on_release;
+    bool *released;
+    TAILQ_HEAD(, fw_grant) grants;
+
+    bool lasting; /* it serves more than one operation, so registering it pays sooner */
+    int fd;       /* behind memory that the core has allocated; or -1 */
+    struct fw_pin *pins;
+    size_t count;
+    struct fw_range ranges[]; /* none empty, and one more that starts at the end */
+};
+
+/* region.c */
+fanwire_status fw_region_wrap(fanwire_context *context, const struct iovec *ranges, size_t count,
+                              unsigned rights, fanwire_region **out);
+fanwire_status fw_region_allocate(fanwire_context *context, size_t length, unsigned rights,
+                                  fanwire_region **out);
+fanwire_status fw_region_window(fanwire_region *root, uint64_t offset, uint64_t length,
+                                unsigned rights, fanwire_region **out);
+/* Shortens a region that nobody has used yet, so that the rest is neither reachable nor pinned. */
+void fw_region_truncate(fanwire_region *region, uint64_t length);
+
+/*
+ * Takes the region's name away, and frees it when its last user has gone; then sets *released and defers
+ * `task`, if given. With `fence`, that also waits until no peer can still be writing to a window.
+ */
+void fw_region_revoke(fanwire_region *region, bool fence, bool *released, struct fw_task *task);
+void fw_region_hold(fanwire_region *region);
+void fw_region_drop(fanwire_region *region);
+void fw_regions_free(fanwire_context *context);
+
+/* The region that a peer names, if it grants `rights` up to `end`. */
+fanwire_status fw_region_find(fanwire_context *context, uint32_t id, uint32_t generation,
+                              unsigned rights, uint64_t end, fanwire_region **out);
+
+/* Of `count` items that each begin with a rising uint64_t, the last that is not above `offset`. */
+size_t fw_search_starts(const void *items, size_t count, size_t item_size, uint64_t offset);
+/* Which range of the root holds the byte at `offset`. */
+size_t fw_region_index(const fanwire_region *region, uint64_t offset);
+/* The contiguous bytes at `offset`, `limit` at most. */
+struct iovec fw_region_span(const fanwire_region *region, uint64_t offset, uint64_t limit);
+void fw_region_read(const fanwire_region *region, uint64_t offset, void *to, uint64_t length);
+/* With `stream`, past the cache: for bytes that nobody will read soon. */
+void fw_region_write(fanwire_region *region, uint64_t offset, const void *from, uint64_t length,
+                     bool stream);
+
+/* Registers the root with a device, once. NULL if that cannot be done, or would not pay. */
+const struct fw_pin *fw_region_pin(fanwire_region *region, struct fw_worker *worker);
+
+/* keys.c */
+
+/* What lets us reach one of the peer's regions directly, through the present endpoint. */
+struct fw_key {
+    uint32_t id, generation, rights;
+    TAILQ_ENTRY(fw_key) link;
+    size_t count; /* 0 if it can be reached only by copy */
+    struct fw_key_part {
+        uint64_t start;  /* in the region */
+        uint64_t offset; /* of that byte in the registration */
+        struct fanwire_rkey *rkey;
+        uint8_t *mapped;
+    } parts[]; /* and one more that starts at the end */
+};
+
+/* Sends the peer a key that it is about to need, which saves it asking. */
+void fw_key_offer(struct fw_peer *peer, fanwire_region *region);
+void fw_key_request(struct fw_peer *peer, const struct fw_handle *handle);
+bool fw_key_receive(struct fw_peer *peer, unsigned kind, struct fw_reader *head,
+                    struct fw_reader *body);
+/* Before the endpoint closes, and after. */
+void fw_keys_forget(struct fw_peer *peer);
+void fw_grants_end(struct fw_peer *peer);
+void fw_grants_revoke(fanwire_region *region, bool fence);
+
+/* copy.c */
+void fw_copy_past_cache(void *to, const void *from, size_t length);
+
+#endif

@@ -1,0 +1,146 @@
+/* Which pairs of devices could join two peers, best first. */
+#include "peer.h"
+
+/* Hosts with many interfaces have a great many pairs, and the hopeless ones each cost a timeout. */
+enum { ROUTES_PER_TRANSPORT = 8 };
+
+struct remote_device {
+    char transport[FW_TRANSPORT_NAME], name[FW_DEVICE_NAME];
+    uint32_t capabilities;
+    uint64_t network, bandwidth;
+};
+
+void fw_routes_describe(const fanwire_context *context, struct fw_writer *out)
+{
+    fw_write64(out, context->self->host);
+    fw_write32(out, context->worker_count);
+    for (size_t i = 0; i < context->worker_count; i++) {
+        const struct fw_device *device = context->workers[i].device;
+
+        fw_write_text(out, device->transport->name);
+        fw_write_text(out, device->name);
+        fw_write32(out, device->info.capabilities);
+        fw_write64(out, device->info.network);
+        fw_write64(out, device->info.bandwidth);
+    }
+}
+
+static bool read_device(struct fw_reader *in, struct remote_device *device)
+{
+    fw_read_text(in, device->transport, sizeof(device->transport));
+    fw_read_text(in, device->name, sizeof(device->name));
+    device->capabilities = fw_read32(in);
+    device->network = fw_read64(in);
+    device->bandwidth = fw_read64(in);
+    return !in->bad;
+}
+
+static bool can_pair(const struct fw_device *ours, const struct remote_device *theirs, bool same_host)
+{
+    uint32_t local = ours->info.capabilities & FANWIRE_CAP_SAME_HOST;
+
+    return !strcmp(ours->transport->name, theirs->transport) &&
+           local == (theirs->capabilities & FANWIRE_CAP_SAME_HOST) && (same_host || !local);
+}
+
+#define PREFER_LESS(x, y)                                                                          \
+    if ((x) != (y))                                                                                \
+    return (x) < (y) ? -1 : 1
+
+int fw_device_compare(const struct fw_device *a, const struct fw_device *b)
+{
+    PREFER_LESS(a->transport->order, b->transport->order);
+    PREFER_LESS(b->info.priority, a->info.priority);
+    return 0;
+}
+
+static int compare_routes(const void *first, const void *second)
+{
+    const struct fw_route *a = first, *b = second;
+    const struct fw_device *x = a->worker->device, *y = b->worker->device;
+
+    PREFER_LESS(fw_device_compare(x, y), 0);
+    PREFER_LESS(b->same_network, a->same_network);
+    PREFER_LESS(x->order, y->order);
+    PREFER_LESS(b->bandwidth, a->bandwidth);
+    PREFER_LESS(b->same_name, a->same_name);
+    PREFER_LESS(a->worker, b->worker);
+    PREFER_LESS(a->remote, b->remote);
+    return 0;
+}
+
+static size_t keep_the_best(struct fw_route *routes, size_t count)
+{
+    size_t kept = 0;
+
+    qsort(routes, count, sizeof(*routes), compare_routes);
+    for (size_t i = 0; i < count; i++) {
+        size_t rivals = 0;
+
+        for (size_t j = 0; j < kept; j++)
+            rivals += routes[j].worker->plugin == routes[i].worker->plugin;
+        if (rivals < ROUTES_PER_TRANSPORT)
+            routes[kept++] = routes[i];
+    }
+    return kept;
+}
+
+static void explain_no_route(struct fw_peer *peer, const char *theirs, bool same_host)
+{
+    const fanwire_context *context = peer->context;
+    char ours[256] = "";
+
+    for (size_t i = 0; i < context->worker_count; i++)
+        fw_append(ours, sizeof(ours), " %s/%s", context->workers[i].device->transport->name,
+                  context->workers[i].device->name);
+    fw_link_remember(peer,
+                     "they are on %s; one allows%s and the other%s; see FANWIRE_TRANSPORTS and "
+                     "FANWIRE_DEVICES",
+                     same_host ? "one host" : "different hosts", ours, theirs);
+}
+
+/* Returns false if the description is malformed. */
+bool fw_routes_choose(struct fw_peer *peer, struct fw_reader *description)
+{
+    const fanwire_context *context = peer->context;
+    struct fw_link *link = &peer->link;
+    bool same_host = fw_read64(description) == context->self->host;
+    uint32_t count = fw_read32(description);
+    struct fw_route *routes;
+    char list[256] = "";
+
+    if (count > FW_MAX_WORKERS || link->routes)
+        return false;
+    link->routes = calloc(count * context->worker_count + 1, sizeof(*link->routes));
+    if (!link->routes) {
+        fw_peer_out_of_memory(peer);
+        return true;
+    }
+    for (uint32_t remote = 0; remote < count; remote++) {
+        struct remote_device theirs;
+
+        if (!read_device(description, &theirs))
+            return false;
+        fw_append(list, sizeof(list), " %s/%s", theirs.transport, theirs.name);
+        for (size_t i = 0; i < context->worker_count; i++) {
+            const struct fanwire_device *ours = &context->workers[i].device->info;
+            struct fw_route *route = &link->routes[link->route_count];
+
+            if (!can_pair(context->workers[i].device, &theirs, same_host))
+                continue;
+            route->worker = &context->workers[i];
+            route->remote = remote;
+            route->bandwidth = fw_min(ours->bandwidth, theirs.bandwidth);
+            route->same_network = ours->network == theirs.network;
+            route->same_name = !strcmp(ours->name, theirs.name);
+            memcpy(route->remote_name, theirs.name, sizeof(theirs.name));
+            link->route_count++;
+        }
+    }
+    link->route_count = keep_the_best(link->routes, link->route_count);
+    if ((routes = realloc(link->routes, (link->route_count + 1) * sizeof(*routes))))
+        link->routes = routes;
+    if (!link->route_count)
+        explain_no_route(peer, list, same_host);
+    return !description->bad;
+}

@@ -1,0 +1,238 @@
+/* Chooses how each transfer moves, and issues the direct kinds. */
+#include "transfer.h"
+#include "component.h"
+
+static void finish_if_over(struct fw_transfer *transfer)
+{
+    fanwire_region *local = transfer->local;
+
+    if (transfer->list || transfer->pieces)
+        return;
+    transfer->done(transfer);
+    fw_region_drop(local);
+}
+
+void fw_transfer_move(struct fw_transfer *transfer, struct fw_transfer_list *list)
+{
+    if (transfer->list)
+        TAILQ_REMOVE(transfer->list, transfer, link);
+    transfer->list = list;
+    if (list)
+        TAILQ_INSERT_TAIL(list, transfer, link);
+    finish_if_over(transfer);
+}
+
+void fw_transfer_end(struct fw_transfer *transfer, fanwire_status status)
+{
+    if (!transfer->status)
+        transfer->status = status;
+    fw_transfer_move(transfer, NULL);
+}
+
+void fw_transfer_start(struct fw_peer *peer, struct fw_transfer *transfer)
+{
+    transfer->peer = peer;
+    if (transfer->local)
+        fw_region_hold(transfer->local);
+    fw_transfer_move(transfer, transfer->kind == FW_REPLY ? &peer->access.replies
+                                                          : &peer->access.waiting);
+    fw_link_want(peer);
+}
+
+void fw_transfer_repeat_by_copy(struct fw_transfer *transfer)
+{
+    transfer->status = FANWIRE_OK;
+    transfer->issued = 0;
+    transfer->by_copy = true;
+    fw_transfer_start(transfer->peer, transfer);
+}
+
+void fw_transfer_cancel(struct fw_transfer *transfer)
+{
+    struct fw_peer *peer = transfer->peer;
+
+    if (transfer->list != &peer->access.waiting || transfer->issued)
+        return;
+    fw_transfer_end(transfer, FANWIRE_ERR_CANCELLED);
+    fw_peer_touch(peer);
+}
+
+void fw_transfer_piece_done(struct fw_transfer *transfer, fanwire_status status)
+{
+    struct fw_peer *peer = transfer->peer;
+
+    if (status && !transfer->status)
+        transfer->status = peer->status ? peer->status : status;
+    if (!--transfer->pieces && transfer->list == &peer->access.waiting)
+        fw_peer_touch(peer); /* its notice may have been waiting for this */
+    finish_if_over(transfer);
+}
+
+void fw_transfers_abandon(struct fw_peer *peer)
+{
+    struct fw_access *access = &peer->access;
+    struct fw_transfer_list *lists[] = {&access->puts, &access->gets, &access->replies,
+                                        &access->waiting};
+
+    for (size_t i = 0; i < FW_COUNT(lists); i++)
+        while (!TAILQ_EMPTY(lists[i]))
+            fw_transfer_end(TAILQ_FIRST(lists[i]), peer->status);
+}
+
+void fw_transfers_do_without_key(struct fw_peer *peer, uint32_t id, uint32_t generation)
+{
+    struct fw_transfer *first = TAILQ_FIRST(&peer->access.waiting);
+
+    if (first && first->remote.id == id && first->remote.generation == generation) {
+        first->by_copy = true;
+        fw_peer_touch(peer);
+    }
+}
+
+void fw_transfer_notice(struct fw_peer *peer, uint32_t notice)
+{
+    for (size_t i = 0; i < fw_component_count; i++)
+        if (fw_components[i]->notice)
+            fw_components[i]->notice(peer, notice);
+}
+
+/* The part of the key that holds the next byte; *at is that byte's place in it, *room what is left. */
+static const struct fw_key_part *locate(const struct fw_transfer *transfer, const struct fw_key *key,
+                                        uint64_t *at, uint64_t *room)
+{
+    uint64_t offset = transfer->remote_offset + transfer->issued;
+    const struct fw_key_part *part =
+        &key->parts[fw_search_starts(key->parts, key->count, sizeof(*part), offset)];
+
+    *at = part->offset + (offset - part->start);
+    *room = fw_min(transfer->length - transfer->issued, part[1].start - offset);
+    return part;
+}
+
+static void count_direct(struct fw_transfer *transfer, uint64_t length)
+{
+    struct fw_peer *peer = transfer->peer;
+
+    *(transfer->kind == FW_PUT ? &peer->bytes_sent : &peer->bytes_received) += length;
+    peer->bytes_direct += length;
+    transfer->issued += length;
+    if (transfer->issued == transfer->length)
+        fw_transfer_move(transfer, NULL);
+}
+
+static bool issue_mapped(struct fw_transfer *transfer, const struct fw_key *key)
+{
+    uint64_t at, room, offset = transfer->local_offset + transfer->issued;
+    uint8_t *mapped = locate(transfer, key, &at, &room)->mapped;
+
+    if (transfer->kind == FW_PUT)
+        fw_region_read(transfer->local, offset, mapped + at, room);
+    else
+        fw_region_write(transfer->local, offset, mapped + at, room, transfer->stream);
+    count_direct(transfer, room);
+    return true;
+}
+
+static bool issue_native(struct fw_transfer *transfer, const struct fw_key *key,
+                         const struct fw_pin *pin)
+{
+    struct fw_peer *peer = transfer->peer;
+    const struct fw_worker *worker = peer->link.route.worker;
+    uint64_t at, room, offset = transfer->local_offset + transfer->issued;
+    const struct fw_key_part *part = locate(transfer, key, &at, &room);
+    uint64_t most = fw_min(worker->device->info.max_transfer, FW_MAX_NATIVE);
+    struct iovec span = fw_region_span(transfer->local, offset, fw_min(room, most));
+    bool last = transfer->issued + span.iov_len == transfer->length;
+    bool notice = last && transfer->has_notice;
+    struct fw_post *post;
+    fanwire_status status;
+
+    /* Writes are not ordered, so a notice vouches for the others only once they have completed. */
+    if ((notice && transfer->pieces) || !(post = fw_post_new(peer, 0)))
+        return false;
+    post->native = true;
+    post->transfer = transfer;
+    post->op.data = span.iov_base;
+    post->op.length = span.iov_len;
+    post->op.flags = FANWIRE_OP_REMOTE | (notice ? FANWIRE_OP_NOTICE : 0) |
+                     (!last || TAILQ_NEXT(transfer, link) ? FANWIRE_OP_MORE : 0);
+    post->op.rma.mr = pin->mrs[fw_region_index(transfer->local, offset)];
+    post->op.rma.rkey = part->rkey;
+    post->op.rma.offset = at;
+    post->op.rma.notice = transfer->notice;
+    status = (transfer->kind == FW_PUT ? worker->plugin->write : worker->plugin->read)(peer->link.ep,
+                                                                                       &post->op);
+    if (status == FANWIRE_PENDING)
+        transfer->pieces++;
+    else
+        fw_post_free(peer, post);
+
+    if (status == FANWIRE_AGAIN)
+        peer->channel.blocked = true;
+    else if (status < 0)
+        fw_transfer_end(transfer, status);
+    else
+        count_direct(transfer, span.iov_len);
+    return true;
+}
+
+static bool could_go_direct(const struct fw_transfer *transfer, uint32_t capabilities)
+{
+    uint32_t needed = transfer->kind == FW_GET ? FANWIRE_CAP_READ
+                      : transfer->has_notice   ? FANWIRE_CAP_WRITE | FANWIRE_CAP_NOTICE
+                                               : FANWIRE_CAP_WRITE;
+
+    if (transfer->by_copy || !transfer->length)
+        return false;
+    return (capabilities & needed) == needed ||
+           (capabilities & FANWIRE_CAP_MAP && !transfer->has_notice);
+}
+
+/* Whatever the key does not cover goes by copy, so that the owner names the fault. */
+static bool covers(const struct fw_key *key, const struct fw_transfer *transfer)
+{
+    return key->count && key->rights & (transfer->kind == FW_PUT ? FANWIRE_WRITE : FANWIRE_READ) &&
+           fw_within(transfer->remote_offset, transfer->length, key->parts[key->count].start);
+}
+
+static bool issue(struct fw_transfer *transfer)
+{
+    struct fw_peer *peer = transfer->peer;
+    struct fw_worker *worker = peer->link.route.worker;
+    const struct fw_key *key;
+    const struct fw_pin *pin;
+
+    if (could_go_direct(transfer, worker->device->info.capabilities)) {
+        key = fw_idmap_find(&peer->access.keys, transfer->remote.id);
+        if (!key || key->generation != transfer->remote.generation) {
+            if (transfer->asked == peer->link.attempt)
+                return false;
+            transfer->asked = peer->link.attempt;
+            fw_key_request(peer, &transfer->remote);
+            return true;
+        }
+        if (covers(key, transfer) && key->parts[0].mapped && !transfer->has_notice)
+            return issue_mapped(transfer, key);
+        if (covers(key, transfer) && !key->parts[0].mapped &&
+            (pin = fw_region_pin(transfer->local, worker)))
+            return issue_native(transfer, key, pin);
+    }
+    transfer->by_copy = true;
+    return fw_emulate_issue(transfer);
+}
+
+bool fw_transfers_pump(struct fw_peer *peer)
+{
+    struct fw_transfer *transfer = TAILQ_FIRST(&peer->access.replies);
+
+    if (transfer)
+        return fw_emulate_issue(transfer);
+    if (!(transfer = TAILQ_FIRST(&peer->access.waiting)))
+        return false;
+    if (transfer->remote.incarnation && transfer->remote.incarnation != peer->incarnation)
+        transfer->status = FANWIRE_ERR_ACCESS;
+    if (!transfer->status)
+        return issue(transfer);
+    fw_transfer_move(transfer, NULL);
+    return true;
+}

@@ -1,0 +1,58 @@
+/* Puts and gets of any size: native, through a mapping, or emulated with frames. */
+#ifndef FW_TRANSFER_H
+#define FW_TRANSFER_H
+
+#include "region.h"
+
+enum { FW_MAX_NATIVE = 1 << 30 }; /* bytes in one native operation */
+
+/* The caller owns it, fills in the first part and zeroes the rest. */
+struct fw_transfer {
+    enum { FW_PUT, FW_GET, FW_REPLY } kind;
+    fanwire_region *local;
+    uint64_t local_offset;
+    struct fw_handle remote; /* an incarnation of 0 stands for the present one */
+    uint64_t remote_offset, length;
+    bool has_notice; /* put: the target's components get `notice` once all has landed */
+    uint32_t notice;
+    bool by_copy; /* never native or mapped */
+    bool stream;  /* get: as for fw_region_write */
+    /* Runs once, never inside fw_transfer_start, with `status` set. May free the transfer. */
+    void (*done)(struct fw_transfer *transfer);
+
+    fanwire_status status;
+    struct fw_peer *peer;
+    TAILQ_ENTRY(fw_transfer) link;
+    struct fw_transfer_list *list;
+    uint64_t issued;
+    unsigned pieces; /* that borrow its memory */
+    uint32_t ticket;
+    uint32_t asked; /* for its key, on this attempt of the link */
+};
+
+void fw_transfer_start(struct fw_peer *peer, struct fw_transfer *transfer);
+/* From `done`: starts it over, by the one way that no endpoint's failure can cut off. */
+void fw_transfer_repeat_by_copy(struct fw_transfer *transfer);
+/* Ends it now, with FANWIRE_ERR_CANCELLED, unless it has begun. */
+void fw_transfer_cancel(struct fw_transfer *transfer);
+
+/* For the channel. Issues one more piece, if any is ready. */
+bool fw_transfers_pump(struct fw_peer *peer);
+void fw_transfer_piece_done(struct fw_transfer *transfer, fanwire_status status);
+void fw_transfers_abandon(struct fw_peer *peer);
+/* There will be no key for this region. */
+void fw_transfers_do_without_key(struct fw_peer *peer, uint32_t id, uint32_t generation);
+void fw_transfer_notice(struct fw_peer *peer, uint32_t notice);
+
+/* Moves a transfer to another of its peer's lists; on none, it ends with its last piece. */
+void fw_transfer_move(struct fw_transfer *transfer, struct fw_transfer_list *list);
+/* Takes it off its list with `status`, unless it has an error already. */
+void fw_transfer_end(struct fw_transfer *transfer, fanwire_status status);
+
+/* emulate.c */
+bool fw_emulate_issue(struct fw_transfer *transfer);
+void *fw_emulate_place(struct fw_peer *peer, unsigned kind, struct fw_reader *head, size_t offset,
+                       size_t *length);
+bool fw_emulate_receive(struct fw_peer *peer, unsigned kind, struct fw_reader *head, size_t length);
+
+#endif
