@@ -16,7 +16,8 @@ struct request {
 static fanwire_status check_rights(unsigned rights, fanwire_region **region)
 {
     if (rights & ~(unsigned)(FANWIRE_READ | FANWIRE_WRITE) || !region)
-        return fw_fail(FANWIRE_ERR_INVALID, "a region needs known rights and a place for the result");
+        return fw_fail(FANWIRE_ERR_INVALID,
+                       "a region needs known rights and a place for the result");
     return FANWIRE_OK;
 }
 
@@ -42,7 +43,8 @@ fanwire_status fanwire_region_allocate(fanwire_context *context, size_t length, 
     if (status)
         return status;
     if (!length || !address)
-        return fw_fail(FANWIRE_ERR_INVALID, "an allocation needs a length and a place for its address");
+        return fw_fail(FANWIRE_ERR_INVALID,
+                       "an allocation needs a length and a place for its address");
     fw_enter(context);
     if (!(status = fw_region_allocate(context, length, rights, region)))
         *address = (*region)->ranges[0].address;

@@ -14,8 +14,8 @@
 #define FW_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 
 /* Walks a TAILQ whose current element the body may remove. Declares `it`. */
-#define FW_FOREACH_SAFE(it, head, field)                                                           \
-    for (__typeof__(TAILQ_FIRST(head)) it = TAILQ_FIRST(head), it##_next;                          \
+#define FW_FOREACH_SAFE(it, head, field)                                  \
+    for (__typeof__(TAILQ_FIRST(head)) it = TAILQ_FIRST(head), it##_next; \
          (it) && (it##_next = TAILQ_NEXT(it, field), true); (it) = it##_next)
 
 #define FW_US UINT64_C(1000)
@@ -23,7 +23,9 @@
 #define FW_SECOND UINT64_C(1000000000)
 #define FW_NEVER UINT64_MAX
 
-enum { FW_MESSAGE_SIZE = 768 }; /* of an error or a line of the log */
+enum {
+    FW_MESSAGE_SIZE = 768
+}; /* of an error or a line of the log */
 
 static inline uint64_t fw_min(uint64_t a, uint64_t b)
 {

@@ -5,7 +5,9 @@
 
 #define PREFIX "FANWIRE_"
 
-enum { MAX_NAMES = 256 };
+enum {
+    MAX_NAMES = 256
+};
 
 /* "a,b" or "^a,b". */
 struct name_list {
@@ -168,8 +170,9 @@ static fanwire_status check_transport_name(const struct fw_catalog *catalog, con
         if (!*transport->unusable)
             fw_append(choices, sizeof(choices), "%s%s", *choices ? ", " : "", transport->name);
     }
-    return fw_fail(FANWIRE_ERR_INVALID, "FANWIRE_TRANSPORTS names '%s', %s%.400s. The choices are: %s",
-                   name, found ? "which cannot be used: " : "which is not installed",
+    return fw_fail(FANWIRE_ERR_INVALID,
+                   "FANWIRE_TRANSPORTS names '%s', %s%.400s. The choices are: %s", name,
+                   found ? "which cannot be used: " : "which is not installed",
                    found ? found->unusable : "", choices);
 }
 
@@ -186,9 +189,10 @@ static fanwire_status check_device_name(const struct fw_catalog *catalog, const 
             fw_append(choices, sizeof(choices), "%s%s", *choices ? ", " : "", device->name);
         }
     }
-    return fw_fail(FANWIRE_ERR_INVALID,
-                   "FANWIRE_DEVICES names '%s', which no allowed transport has. The choices are: %s",
-                   name, choices);
+    return fw_fail(
+        FANWIRE_ERR_INVALID,
+        "FANWIRE_DEVICES names '%s', which no allowed transport has. The choices are: %s", name,
+        choices);
 }
 
 static fanwire_status check_something_is_left(const struct fw_catalog *catalog)

@@ -1,7 +1,7 @@
 /*
- * Reliable, ordered frames to a peer. Both sides count frames, and every header says how many have been
- * received. A frame is kept until that count covers it, so after a reconnection the rest is sent again.
- * The same count is the credit that bounds what is under way.
+ * Reliable, ordered frames to a peer. Both sides count frames, and every header says how many have
+ * been received. A frame is kept until that count covers it, so after a reconnection the rest is
+ * sent again. The same count is the credit that bounds what is under way.
  *
  * A header is: kind, flags, that count, [position of the body in the inbox's stream,] the head.
  */
@@ -158,7 +158,8 @@ static void measure_cost(struct fw_channel *channel, uint64_t sample)
     uint64_t cost = channel->send_cost;
 
     /* Samples only ever err upward, when the thread is preempted. */
-    channel->send_cost = !cost || sample < cost ? sample : cost + (fw_min(sample, 2 * cost) - cost) / 8;
+    channel->send_cost =
+        !cost || sample < cost ? sample : cost + (fw_min(sample, 2 * cost) - cost) / 8;
 }
 
 /* Returns false if the plugin did not take it. */
@@ -205,7 +206,8 @@ static bool can_post(const struct fw_peer *peer)
     return peer->link.state == FW_LINK_READY && !peer->channel.blocked && !peer->status;
 }
 
-/* Pieces are made only as fast as they leave, so that a message never waits behind a whole transfer. */
+/* Pieces are made only as fast as they leave, so that a message never waits behind a whole
+ * transfer. */
 static void refill(struct fw_peer *peer)
 {
     struct fw_channel *channel = &peer->channel;
@@ -308,12 +310,14 @@ static bool on_sync(struct fw_peer *peer, uint32_t received)
         return false;
     channel->posted = channel->confirmed;
     channel->next = TAILQ_FIRST(&channel->queue);
-    channel->hurry |= channel->hurried - channel->confirmed - 1 < channel->queued - channel->confirmed;
+    channel->hurry |=
+        channel->hurried - channel->confirmed - 1 < channel->queued - channel->confirmed;
     fw_link_synced(peer);
     return true;
 }
 
-static bool deliver(struct fw_peer *peer, struct header *header, struct fw_reader *body, size_t length)
+static bool deliver(struct fw_peer *peer, struct header *header, struct fw_reader *body,
+                    size_t length)
 {
     unsigned component = header->kind - FW_FRAME_COMPONENT;
 
@@ -377,8 +381,8 @@ void fw_channel_receive(struct fw_peer *peer, const struct fanwire_frame *frame)
                      "a frame from member %u is malformed, or there is no memory for it", peer->id);
 }
 
-void *fw_channel_place(const struct fanwire_host *host, void *user, const struct fanwire_frame *frame,
-                       size_t offset, size_t *length)
+void *fw_channel_place(const struct fanwire_host *host, void *user,
+                       const struct fanwire_frame *frame, size_t offset, size_t *length)
 {
     struct fw_peer *peer = user;
     struct header header = decode(frame);
@@ -390,6 +394,7 @@ void *fw_channel_place(const struct fanwire_host *host, void *user, const struct
         return NULL;
     if (is_piece(header.kind))
         return fw_emulate_place(peer, header.kind, &header.head, offset, length);
-    place = fw_inbox_place(&peer->channel.inbox, header.position, frame->payload_length, INBOX_LIMIT);
+    place =
+        fw_inbox_place(&peer->channel.inbox, header.position, frame->payload_length, INBOX_LIMIT);
     return place ? place + offset : NULL;
 }

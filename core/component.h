@@ -13,7 +13,8 @@ struct fw_component {
     bool (*receive)(struct fw_peer *peer, struct fw_reader *head, struct fw_reader *body);
     /* A put with a notice has landed. */
     void (*notice)(struct fw_peer *peer, uint32_t notice);
-    /* peer->status has become an error; and again, with peer->replaced, if a successor gets its id. */
+    /* peer->status has become an error; and again, with peer->replaced, if a successor gets its id.
+     */
     void (*peer_gone)(struct fw_peer *peer);
 
     /* fanwire_close calls these in turn. The first may wait. */

@@ -33,8 +33,14 @@ enum {
 };
 
 /* The choices of two options, in the order of the table. */
-enum { FW_PROGRESS_THREAD, FW_PROGRESS_MANUAL };
-enum { FW_WAIT_POLLING, FW_WAIT_INTERRUPT };
+enum {
+    FW_PROGRESS_THREAD,
+    FW_PROGRESS_MANUAL
+};
+enum {
+    FW_WAIT_POLLING,
+    FW_WAIT_INTERRUPT
+};
 
 /* Ended by one without a name, like a plugin's. */
 extern const struct fanwire_option fw_options[FW_OPTION_COUNT + 1];
@@ -43,7 +49,11 @@ extern const struct fanwire_option fw_options[FW_OPTION_COUNT + 1];
 struct fw_value {
     char *text; /* trimmed; NULL if it is unset and has no default */
     uint64_t number;
-    enum { FW_FROM_DEFAULT, FW_FROM_ENVIRONMENT, FW_FROM_CALLER } source;
+    enum {
+        FW_FROM_DEFAULT,
+        FW_FROM_ENVIRONMENT,
+        FW_FROM_CALLER
+    } source;
 };
 
 struct fw_setting {

@@ -148,7 +148,8 @@ static bool all_is_over(void *argument)
         fw_peer_fail(peer, FANWIRE_ERR_CANCELLED, "the context has been closed");
         over &= !peer->link.ep;
     }
-    return over && TAILQ_EMPTY(&context->progress.tasks) && TAILQ_EMPTY(&context->progress.callbacks);
+    return over && TAILQ_EMPTY(&context->progress.tasks) &&
+           TAILQ_EMPTY(&context->progress.callbacks);
 }
 
 fanwire_status fanwire_close(fanwire_context *context)

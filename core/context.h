@@ -1,6 +1,6 @@
 /*
- * A context. One lock guards all of it but the control channel, and every internal call expects that
- * lock to be held. Work that would re-enter its caller is deferred as a task.
+ * A context. One lock guards all of it but the control channel, and every internal call expects
+ * that lock to be held. Work that would re-enter its caller is deferred as a task.
  */
 #ifndef FW_CONTEXT_H
 #define FW_CONTEXT_H
@@ -18,7 +18,9 @@ struct fw_task {
     void (*run)(struct fw_task *task);
 };
 
-enum { FW_MAX_WORKERS = 256 };
+enum {
+    FW_MAX_WORKERS = 256
+};
 
 /* A device that may carry data. It is opened when a peer first needs it. */
 struct fw_worker {
@@ -39,7 +41,11 @@ struct fw_progress {
     uint64_t spin;    /* how long to poll before sleeping */
     bool interrupt;
 
-    enum { FW_AWAKE, FW_THREAD_SLEEPS, FW_WAITER_SLEEPS } sleeper; /* on the bell */
+    enum {
+        FW_AWAKE,
+        FW_THREAD_SLEEPS,
+        FW_WAITER_SLEEPS
+    } sleeper; /* on the bell */
     bool host_armed;
     unsigned followers; /* would sleep on the bell, were it free */
     pthread_cond_t follow;
@@ -94,13 +100,15 @@ fanwire_status fw_progress_start(fanwire_context *context);
 void fw_progress_stop(fanwire_context *context);
 void fw_progress_free(fanwire_context *context);
 
-/* Begin and end a public call. fw_leave runs the tasks, wakes whoever must know, and returns `status`. */
+/* Begin and end a public call. fw_leave runs the tasks, wakes whoever must know, and returns
+ * `status`. */
 void fw_enter(fanwire_context *context);
 fanwire_status fw_leave(fanwire_context *context, fanwire_status status);
 /* Without all that: after only looking, or around a callback. */
 void fw_unlock(fanwire_context *context);
 
-/* Each does nothing if the task is queued already. A callback's `run` unlocks around the user's code. */
+/* Each does nothing if the task is queued already. A callback's `run` unlocks around the user's
+ * code. */
 void fw_defer(fanwire_context *context, struct fw_task *task);
 void fw_call_back(fanwire_context *context, struct fw_task *task);
 void fw_task_cancel(struct fw_task *task);
@@ -108,7 +116,8 @@ void fw_task_cancel(struct fw_task *task);
 /* Whether this thread is running one of the context's callbacks. */
 bool fw_in_callback(const fanwire_context *context);
 
-/* Drives progress until `done`, which is asked under the lock. Returns false if `deadline` came first. */
+/* Drives progress until `done`, which is asked under the lock. Returns false if `deadline` came
+ * first. */
 bool fw_wait_until(fanwire_context *context, bool (*done)(void *), void *argument,
                    uint64_t deadline);
 

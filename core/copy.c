@@ -4,13 +4,16 @@
 #ifdef __x86_64__
 #include <immintrin.h>
 
-enum { LINE = 64 };
+enum {
+    LINE = 64
+};
 
 __attribute__((target("avx2"))) static void stream_lines(uint8_t *to, const uint8_t *from,
                                                          size_t length)
 {
     for (size_t at = 0; at < length; at += sizeof(__m256i))
-        _mm256_stream_si256((__m256i *)(to + at), _mm256_loadu_si256((const __m256i_u *)(from + at)));
+        _mm256_stream_si256((__m256i *)(to + at),
+                            _mm256_loadu_si256((const __m256i_u *)(from + at)));
     _mm_sfence();
 }
 #endif

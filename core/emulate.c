@@ -6,7 +6,10 @@ enum {
     MAX_GETS = 256,      /* that one peer may have waiting for an answer */
 };
 
-enum { LAST = 1 << 0, NOTICE = 1 << 1 };
+enum {
+    LAST = 1 << 0,
+    NOTICE = 1 << 1
+};
 
 /* Every piece names the end of its put, so that one that overruns writes nothing at all. */
 struct put_piece {

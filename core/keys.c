@@ -1,6 +1,7 @@
 /*
- * Keys to regions, fetched on first use. A key works through one endpoint only, so both sides forget
- * them when it closes. The owner remembers each grant, to take the key back or to fence its holder.
+ * Keys to regions, fetched on first use. A key works through one endpoint only, so both sides
+ * forget them when it closes. The owner remembers each grant, to take the key back or to fence its
+ * holder.
  */
 #include "transfer.h"
 
@@ -12,7 +13,9 @@ struct fw_grant {
     bool fencing; /* holds the region until the endpoint has closed */
 };
 
-enum { PART_SIZE = 8 + 8 + 4 }; /* on the wire, without its blob */
+enum {
+    PART_SIZE = 8 + 8 + 4
+}; /* on the wire, without its blob */
 
 static void send_name(struct fw_peer *peer, enum fw_frame_kind kind, const struct fw_handle *handle)
 {
@@ -34,7 +37,8 @@ static size_t export_parts(struct fw_peer *peer, fanwire_region *region, struct 
     struct fw_worker *worker = peer->link.route.worker;
     uint64_t length = region->handle.length;
     /* A mapping cannot be taken back, so only what is never reused may be mapped. */
-    bool fenceable = region->root == region || !(worker->device->info.capabilities & FANWIRE_CAP_MAP);
+    bool fenceable =
+        region->root == region || !(worker->device->info.capabilities & FANWIRE_CAP_MAP);
     const struct fw_pin *pin = length && fenceable ? fw_region_pin(region, worker) : NULL;
     size_t first, count;
 

@@ -1,7 +1,8 @@
 /*
- * Keeps one endpoint connected to a peer. The member with the lower id is active: it offers one route
- * after another over the control channel until a frame has crossed each way. So two peers that start at
- * once end with one endpoint, and a device that only looks good gives way to the next.
+ * Keeps one endpoint connected to a peer. The member with the lower id is active: it offers one
+ * route after another over the control channel until a frame has crossed each way. So two peers
+ * that start at once end with one endpoint, and a device that only looks good gives way to the
+ * next.
  */
 #include "region.h"
 
@@ -16,14 +17,19 @@ enum message {
 };
 
 /*
- * An attempt is timed in ticks that both sides must answer from their progress loops, not by the clock:
- * a peer that is busy computing has not shown that the route is bad.
+ * An attempt is timed in ticks that both sides must answer from their progress loops, not by the
+ * clock: a peer that is busy computing has not shown that the route is bad.
  */
-enum { TICKS = 8, TICKS_FOR_LAST_ROUTE = 32 };
+enum {
+    TICKS = 8,
+    TICKS_FOR_LAST_ROUTE = 32
+};
 #define LEAST_TICK (125 * FW_MS)
 
 /* A route that breaks this often without delivering anything is given up. */
-enum { STRIKES = 3 };
+enum {
+    STRIKES = 3
+};
 
 static bool is_active(const struct fw_peer *peer)
 {
@@ -93,7 +99,8 @@ void fw_link_remember(struct fw_peer *peer, const char *format, ...)
     va_start(args, format);
     vsnprintf(text, sizeof(text), format, args);
     va_end(args);
-    if (asprintf(&peer->link.failures, "%s%s%s", before ? before : "", before ? "; " : "", text) < 0)
+    if (asprintf(&peer->link.failures, "%s%s%s", before ? before : "", before ? "; " : "", text) <
+        0)
         peer->link.failures = NULL;
     free(before);
 }

@@ -9,7 +9,7 @@
 #define FILE_PREFIX "libfanwire_"
 #define FILE_SUFFIX ".so"
 
-#define pass_over(transport, ...)                                                                  \
+#define pass_over(transport, ...) \
     snprintf((transport)->unusable, sizeof((transport)->unusable), __VA_ARGS__)
 
 /* The length of NAME in libfanwire_NAME.so, or 0. */
@@ -81,7 +81,8 @@ fanwire_status fw_loader_scan(struct fw_catalog *catalog, const struct fw_env *e
     if (status)
         return status;
 
-    /* Unlike the name from dladdr, the origin is absolute even if the host has changed directory. */
+    /* Unlike the name from dladdr, the origin is absolute even if the host has changed directory.
+     */
     if (!dladdr1(fw_options, &info, (void **)&self, RTLD_DL_LINKMAP) ||
         dlinfo(self, RTLD_DI_ORIGIN, beside))
         return fw_fail(FANWIRE_ERR_SYSTEM, "cannot tell where libfanwire was loaded from");
@@ -92,8 +93,8 @@ fanwire_status fw_loader_scan(struct fw_catalog *catalog, const struct fw_env *e
 /* Returns what the vtable lacks, or NULL. */
 static const char *missing_entry(const struct fanwire_plugin *p)
 {
-    int memory = !!p->mr_reg + !!p->mr_dereg + !!p->rkey_export + !!p->rkey_import +
-                 !!p->rkey_release;
+    int memory =
+        !!p->mr_reg + !!p->mr_dereg + !!p->rkey_export + !!p->rkey_import + !!p->rkey_release;
     int listening = !!p->listen + !!p->dial + !!p->adopt;
 
     if (!p->query || !p->open || !p->close)

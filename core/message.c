@@ -1,7 +1,9 @@
 /* The caller's small messages. */
 #include "peer.h"
 
-enum { MAX_BACKLOG = 16 << 20 };
+enum {
+    MAX_BACKLOG = 16 << 20
+};
 
 struct delivery {
     struct fw_task callback;
@@ -60,7 +62,8 @@ static fanwire_status queue(fanwire_context *context, uint32_t id, const void *d
     return peer->status ? fw_fail(peer->status, "%s", fw_peer_reason(peer)) : FANWIRE_OK;
 }
 
-fanwire_status fanwire_send(fanwire_context *context, uint32_t peer, const void *data, size_t length)
+fanwire_status fanwire_send(fanwire_context *context, uint32_t peer, const void *data,
+                            size_t length)
 {
     if (length > FANWIRE_MAX_MESSAGE)
         return fw_fail(FANWIRE_ERR_LIMIT, "a message of %zu bytes is over the limit of %d", length,

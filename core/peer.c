@@ -3,7 +3,9 @@
 #include "transfer.h"
 
 /* Polls that may be spent on the last frames of a peer that has gone. */
-enum { LAST_WORDS = 4096 };
+enum {
+    LAST_WORDS = 4096
+};
 
 const char *fw_peer_reason(const struct fw_peer *peer)
 {
@@ -30,8 +32,8 @@ void fw_peer_fail(struct fw_peer *peer, fanwire_status status, const char *forma
     fw_peer_touch(peer);
     if (status == FANWIRE_ERR_CANCELLED)
         return;
-    fw_log(&peer->context->env, status == FANWIRE_ERR_PEER_LEFT ? FANWIRE_LOG_DEBUG : FANWIRE_LOG_INFO,
-           "%s", reason);
+    fw_log(&peer->context->env,
+           status == FANWIRE_ERR_PEER_LEFT ? FANWIRE_LOG_DEBUG : FANWIRE_LOG_INFO, "%s", reason);
     fw_control_expel(peer->context->control, peer->id, peer->incarnation, reason);
 }
 

@@ -1,6 +1,7 @@
 /*
- * One incarnation of another member, as the data path sees it. Its link keeps an endpoint connected;
- * its channel makes messages on it reliable and ordered across reconnections; transfers ride on both.
+ * One incarnation of another member, as the data path sees it. Its link keeps an endpoint
+ * connected; its channel makes messages on it reliable and ordered across reconnections; transfers
+ * ride on both.
  */
 #ifndef FW_PEER_H
 #define FW_PEER_H
@@ -88,8 +89,8 @@ struct fw_channel {
 TAILQ_HEAD(fw_transfer_list, fw_transfer);
 
 struct fw_access {
-    struct fw_transfer_list waiting; /* ours, not yet wholly posted */
-    struct fw_transfer_list replies; /* likewise, to the peer's gets */
+    struct fw_transfer_list waiting;    /* ours, not yet wholly posted */
+    struct fw_transfer_list replies;    /* likewise, to the peer's gets */
     struct fw_transfer_list puts, gets; /* by copy: wait for the peer's answer */
     uint32_t ticket;
     unsigned get_count, reply_count;
@@ -123,13 +124,15 @@ struct fw_peer {
 
 /*
  * Finds the peer, or starts to look for it and to watch it. It may be gone already: see its status.
- * The pointer lasts until the next task runs. Returns NULL, with the last error set, if memory is short.
+ * The pointer lasts until the next task runs. Returns NULL, with the last error set, if memory is
+ * short.
  */
 struct fw_peer *fw_peer_get(fanwire_context *context, uint32_t id);
 /* For ids that come from the caller: fails unless it is a member that is not known to be gone. */
 fanwire_status fw_peer_require(fanwire_context *context, uint32_t id, struct fw_peer **peer);
 /* Safe anywhere: what follows from it happens in a task. */
-void fw_peer_fail(struct fw_peer *peer, fanwire_status status, const char *format, ...) FW_PRINTF(3);
+void fw_peer_fail(struct fw_peer *peer, fanwire_status status, const char *format, ...)
+    FW_PRINTF(3);
 void fw_peer_out_of_memory(struct fw_peer *peer);
 const char *fw_peer_reason(const struct fw_peer *peer);
 /* Has the peer's task run: it connects, posts what is queued, or cleans up. */
@@ -163,8 +166,8 @@ uint64_t fw_links_deadline(const fanwire_context *context);
 /* channel.c */
 
 /*
- * Queues a message, which arrives once and in order unless the peer goes. `head` (FW_MAX_HEAD bytes at
- * most, or NULL) and `body` (FW_MAX_BODY) are copied. Lack of memory fails the peer.
+ * Queues a message, which arrives once and in order unless the peer goes. `head` (FW_MAX_HEAD bytes
+ * at most, or NULL) and `body` (FW_MAX_BODY) are copied. Lack of memory fails the peer.
  */
 void fw_send(struct fw_peer *peer, unsigned kind, const struct fw_writer *head, const void *body,
              size_t length);
@@ -175,8 +178,8 @@ void fw_send_piece(struct fw_peer *peer, unsigned kind, const struct fw_writer *
 void fw_channel_hurry(struct fw_peer *peer);
 void fw_channel_flush(struct fw_peer *peer);
 void fw_channel_abandon(struct fw_peer *peer);
-void *fw_channel_place(const struct fanwire_host *host, void *user, const struct fanwire_frame *frame,
-                       size_t offset, size_t *length);
+void *fw_channel_place(const struct fanwire_host *host, void *user,
+                       const struct fanwire_frame *frame, size_t offset, size_t *length);
 void fw_channel_receive(struct fw_peer *peer, const struct fanwire_frame *frame);
 void fw_channel_done(struct fw_peer *peer, struct fanwire_op *op, fanwire_status status);
 

@@ -1,9 +1,9 @@
 /*
  * Who drives a context, and how it sleeps.
  *
- * Any thread may take a step under the lock. At most one sleeps on the bell, with the workers armed;
- * others that run out of work follow it on a condition variable. The library's own thread stands aside
- * while a caller is waiting, so that what the caller waits for needs no hand-off.
+ * Any thread may take a step under the lock. At most one sleeps on the bell, with the workers
+ * armed; others that run out of work follow it on a condition variable. The library's own thread
+ * stands aside while a caller is waiting, so that what the caller waits for needs no hand-off.
  */
 #include "peer.h"
 
@@ -11,11 +11,13 @@
 #include <time.h>
 
 #define MAX_SPIN (100 * FW_US)
-#define BUSY_SPIN (2 * FW_US)   /* after this long, spinning lets other threads run */
-#define NAP (500 * FW_US)       /* of the thread, while a caller waits again and again */
-#define UNARMED_SLEEP FW_MS     /* between polls of a worker that has no descriptor */
+#define BUSY_SPIN (2 * FW_US) /* after this long, spinning lets other threads run */
+#define NAP (500 * FW_US)     /* of the thread, while a caller waits again and again */
+#define UNARMED_SLEEP FW_MS   /* between polls of a worker that has no descriptor */
 
-enum { CALLBACKS_PER_STEP = 64 };
+enum {
+    CALLBACKS_PER_STEP = 64
+};
 
 void fw_enter(fanwire_context *context)
 {
@@ -118,7 +120,8 @@ fanwire_status fw_leave(fanwire_context *context, fanwire_status status)
 
 bool fw_in_callback(const fanwire_context *context)
 {
-    return context->progress.dispatching && pthread_equal(context->progress.dispatcher, pthread_self());
+    return context->progress.dispatching &&
+           pthread_equal(context->progress.dispatcher, pthread_self());
 }
 
 static bool claim_dispatch(struct fw_progress *progress)
@@ -241,7 +244,8 @@ static void idle(fanwire_context *context, int who, uint64_t *since, uint64_t de
         sleep_on_bell(context, who, deadline);
 }
 
-bool fw_wait_until(fanwire_context *context, bool (*done)(void *), void *argument, uint64_t deadline)
+bool fw_wait_until(fanwire_context *context, bool (*done)(void *), void *argument,
+                   uint64_t deadline)
 {
     struct fw_progress *progress = &context->progress;
     uint64_t since = FW_NEVER;
@@ -256,7 +260,8 @@ bool fw_wait_until(fanwire_context *context, bool (*done)(void *), void *argumen
         if ((reached = done(argument)) || late)
             break;
         worked = true;
-        /* A step would disarm another waiter that sleeps, and the two would wake each other forever. */
+        /* A step would disarm another waiter that sleeps, and the two would wake each other
+         * forever. */
         if (progress->sleeper == FW_WAITER_SLEEPS && changes == progress->changes) {
             follow(context, deadline);
         } else if (step(context) || changes != progress->changes) {
@@ -274,8 +279,8 @@ bool fw_wait_until(fanwire_context *context, bool (*done)(void *), void *argumen
 }
 
 /*
- * Waking the thread at the end of every wait would cost a caller in a tight loop dearly. So it naps, and
- * asks to be woken only once a wait has outlasted a nap.
+ * Waking the thread at the end of every wait would cost a caller in a tight loop dearly. So it
+ * naps, and asks to be woken only once a wait has outlasted a nap.
  */
 static void stand_aside(struct fw_progress *progress)
 {

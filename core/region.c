@@ -94,7 +94,8 @@ fanwire_status fw_region_wrap(fanwire_context *context, const struct iovec *rang
         if (!range->iov_len)
             continue;
         if (range->iov_base != end)
-            region->ranges[region->count++] = (struct fw_range){range->iov_base, region->handle.length};
+            region->ranges[region->count++] =
+                (struct fw_range){range->iov_base, region->handle.length};
         end = (const uint8_t *)range->iov_base + range->iov_len;
         region->handle.length += range->iov_len;
     }
@@ -135,7 +136,8 @@ fanwire_status fw_region_window(fanwire_region *root, uint64_t offset, uint64_t 
     fanwire_status status;
 
     if (!fw_within(offset, length, root->handle.length))
-        return fw_fail(FANWIRE_ERR_RANGE, "%ju bytes at offset %ju do not fit a region of %ju bytes",
+        return fw_fail(FANWIRE_ERR_RANGE,
+                       "%ju bytes at offset %ju do not fit a region of %ju bytes",
                        (uintmax_t)length, (uintmax_t)offset, (uintmax_t)root->handle.length);
     if (rights & ~root->handle.rights)
         return fw_fail(FANWIRE_ERR_ACCESS, "a destination's region needs FANWIRE_WRITE");

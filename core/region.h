@@ -53,8 +53,9 @@ fanwire_status fw_region_window(fanwire_region *root, uint64_t offset, uint64_t 
 void fw_region_truncate(fanwire_region *region, uint64_t length);
 
 /*
- * Takes the region's name away, and frees it when its last user has gone; then sets *released and defers
- * `task`, if given. With `fence`, that also waits until no peer can still be writing to a window.
+ * Takes the region's name away, and frees it when its last user has gone; then sets *released and
+ * defers `task`, if given. With `fence`, that also waits until no peer can still be writing to a
+ * window.
  */
 void fw_region_revoke(fanwire_region *region, bool fence, bool *released, struct fw_task *task);
 void fw_region_hold(fanwire_region *region);

@@ -2,7 +2,9 @@
 #include "peer.h"
 
 /* Hosts with many interfaces have a great many pairs, and the hopeless ones each cost a timeout. */
-enum { ROUTES_PER_TRANSPORT = 8 };
+enum {
+    ROUTES_PER_TRANSPORT = 8
+};
 
 struct remote_device {
     char transport[FW_TRANSPORT_NAME], name[FW_DEVICE_NAME];
@@ -35,7 +37,8 @@ static bool read_device(struct fw_reader *in, struct remote_device *device)
     return !in->bad;
 }
 
-static bool can_pair(const struct fw_device *ours, const struct remote_device *theirs, bool same_host)
+static bool can_pair(const struct fw_device *ours, const struct remote_device *theirs,
+                     bool same_host)
 {
     uint32_t local = ours->info.capabilities & FANWIRE_CAP_SAME_HOST;
 
@@ -43,8 +46,8 @@ static bool can_pair(const struct fw_device *ours, const struct remote_device *t
            local == (theirs->capabilities & FANWIRE_CAP_SAME_HOST) && (same_host || !local);
 }
 
-#define PREFER_LESS(x, y)                                                                          \
-    if ((x) != (y))                                                                                \
+#define PREFER_LESS(x, y) \
+    if ((x) != (y))       \
     return (x) < (y) ? -1 : 1
 
 int fw_device_compare(const struct fw_device *a, const struct fw_device *b)

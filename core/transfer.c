@@ -34,8 +34,8 @@ void fw_transfer_start(struct fw_peer *peer, struct fw_transfer *transfer)
     transfer->peer = peer;
     if (transfer->local)
         fw_region_hold(transfer->local);
-    fw_transfer_move(transfer, transfer->kind == FW_REPLY ? &peer->access.replies
-                                                          : &peer->access.waiting);
+    fw_transfer_move(transfer,
+                     transfer->kind == FW_REPLY ? &peer->access.replies : &peer->access.waiting);
     fw_link_want(peer);
 }
 
@@ -96,9 +96,10 @@ void fw_transfer_notice(struct fw_peer *peer, uint32_t notice)
             fw_components[i]->notice(peer, notice);
 }
 
-/* The part of the key that holds the next byte; *at is that byte's place in it, *room what is left. */
-static const struct fw_key_part *locate(const struct fw_transfer *transfer, const struct fw_key *key,
-                                        uint64_t *at, uint64_t *room)
+/* The part of the key that holds the next byte; *at is that byte's place in it, *room what is left.
+ */
+static const struct fw_key_part *locate(const struct fw_transfer *transfer,
+                                        const struct fw_key *key, uint64_t *at, uint64_t *room)
 {
     uint64_t offset = transfer->remote_offset + transfer->issued;
     const struct fw_key_part *part =
@@ -160,8 +161,8 @@ static bool issue_native(struct fw_transfer *transfer, const struct fw_key *key,
     post->op.rma.rkey = part->rkey;
     post->op.rma.offset = at;
     post->op.rma.notice = transfer->notice;
-    status = (transfer->kind == FW_PUT ? worker->plugin->write : worker->plugin->read)(peer->link.ep,
-                                                                                       &post->op);
+    status = (transfer->kind == FW_PUT ? worker->plugin->write
+                                       : worker->plugin->read)(peer->link.ep, &post->op);
     if (status == FANWIRE_PENDING)
         transfer->pieces++;
     else

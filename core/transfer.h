@@ -4,11 +4,17 @@
 
 #include "region.h"
 
-enum { FW_MAX_NATIVE = 1 << 30 }; /* bytes in one native operation */
+enum {
+    FW_MAX_NATIVE = 1 << 30
+}; /* bytes in one native operation */
 
 /* The caller owns it, fills in the first part and zeroes the rest. */
 struct fw_transfer {
-    enum { FW_PUT, FW_GET, FW_REPLY } kind;
+    enum {
+        FW_PUT,
+        FW_GET,
+        FW_REPLY
+    } kind;
     fanwire_region *local;
     uint64_t local_offset;
     struct fw_handle remote; /* an incarnation of 0 stands for the present one */

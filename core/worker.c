@@ -1,7 +1,9 @@
 /* The devices that carry data, and where their events go. */
 #include "transfer.h"
 
-enum { BATCH = 64 };
+enum {
+    BATCH = 64
+};
 
 fanwire_status fw_workers_init(fanwire_context *context)
 {

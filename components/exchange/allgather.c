@@ -1,9 +1,11 @@
 /*
- * Bruck's allgather: in round r, each member passes the 2^r items that it has gathered to the one 2^r
- * places before it. A member that fails sends the fault in their place, so that everyone hears of it.
+ * Bruck's allgather: in round r, each member passes the 2^r items that it has gathered to the one
+ * 2^r places before it. A member that fails sends the fault in their place, so that everyone hears
+ * of it.
  *
- * Either way, exactly one message passes along each edge. So the messages of one topic from one peer
- * can be matched to allgathers in order, and one that has failed stays until it has had all of its own.
+ * Either way, exactly one message passes along each edge. So the messages of one topic from one
+ * peer can be matched to allgathers in order, and one that has failed stays until it has had all of
+ * its own.
  */
 #include "allgather.h"
 
@@ -131,7 +133,8 @@ static bool take(struct fw_allgather *gather, struct message *message)
         return true;
     if (message->failed)
         fw_fault_read(&message->body, &gather->fault);
-    else if (message->digest == gather->digest && message->body.left == bytes_in_round(gather, round))
+    else if (message->digest == gather->digest &&
+             message->body.left == bytes_in_round(gather, round))
         fw_read(&message->body, gather->items + (gather->item_size << round), message->body.left);
     else
         message->body.bad = true;
@@ -248,8 +251,8 @@ static bool receive(struct fw_peer *peer, struct fw_reader *head, struct fw_read
 }
 
 /*
- * What a peer has sent early is kept until a successor takes its id: it may name the true cause of a
- * fault, or be all that was needed from it.
+ * What a peer has sent early is kept until a successor takes its id: it may name the true cause of
+ * a fault, or be all that was needed from it.
  */
 static void peer_gone(struct fw_peer *peer)
 {

@@ -12,8 +12,8 @@ struct fw_roster {
 };
 
 /* `ids` may be NULL for the whole job. */
-fanwire_status fw_roster_init(struct fw_roster *roster, fanwire_context *context, const uint32_t *ids,
-                              size_t count);
+fanwire_status fw_roster_init(struct fw_roster *roster, fanwire_context *context,
+                              const uint32_t *ids, size_t count);
 
 /* Why something that involves several members has ended early. */
 struct fw_fault {
@@ -22,16 +22,19 @@ struct fw_fault {
     char reason[FW_MESSAGE_SIZE];
 };
 
-void fw_fault_set(struct fw_fault *fault, fanwire_status status, uint32_t suspect, const char *format,
-                  ...) FW_PRINTF(4);
+void fw_fault_set(struct fw_fault *fault, fanwire_status status, uint32_t suspect,
+                  const char *format, ...) FW_PRINTF(4);
 void fw_fault_of_peer(struct fw_fault *fault, const struct fw_peer *peer);
 void fw_fault_write(struct fw_writer *out, const struct fw_fault *fault);
 void fw_fault_read(struct fw_reader *in, struct fw_fault *fault);
-enum { FW_FAULT_SIZE = 9 + FW_MESSAGE_SIZE };
+enum {
+    FW_FAULT_SIZE = 9 + FW_MESSAGE_SIZE
+};
 
 struct fw_allgather;
 
-/* `items` are in the roster's order, and NULL if `fault` has a status. Both last until it returns. */
+/* `items` are in the roster's order, and NULL if `fault` has a status. Both last until it returns.
+ */
 typedef void fw_allgather_fn(void *user, const uint8_t *items, const struct fw_fault *fault);
 
 /*

@@ -23,15 +23,16 @@ static fanwire_status check(struct fw_roster *roster, fanwire_context *context, 
     return FANWIRE_OK;
 }
 
-fanwire_status fw_roster_init(struct fw_roster *roster, fanwire_context *context, const uint32_t *ids,
-                              size_t count)
+fanwire_status fw_roster_init(struct fw_roster *roster, fanwire_context *context,
+                              const uint32_t *ids, size_t count)
 {
     fanwire_status status;
     uint32_t *scratch;
 
     if (ids && (!count || count > FANWIRE_MAX_MEMBERS))
         return fw_fail(count ? FANWIRE_ERR_LIMIT : FANWIRE_ERR_INVALID,
-                       "a list of members has 1 to %d entries, not %zu", FANWIRE_MAX_MEMBERS, count);
+                       "a list of members has 1 to %d entries, not %zu", FANWIRE_MAX_MEMBERS,
+                       count);
     if (!ids)
         count = fw_control_members(context->control, &roster->ids);
     else if ((roster->ids = malloc(count * sizeof(*ids))))
@@ -47,8 +48,8 @@ fanwire_status fw_roster_init(struct fw_roster *roster, fanwire_context *context
     return status;
 }
 
-void fw_fault_set(struct fw_fault *fault, fanwire_status status, uint32_t suspect, const char *format,
-                  ...)
+void fw_fault_set(struct fw_fault *fault, fanwire_status status, uint32_t suspect,
+                  const char *format, ...)
 {
     va_list args;
 
@@ -67,7 +68,8 @@ void fw_fault_of_peer(struct fw_fault *fault, const struct fw_peer *peer)
 void fw_fault_write(struct fw_writer *out, const struct fw_fault *fault)
 {
     /* What is a cancellation here is a departure to the others. */
-    fw_write_status(out, fault->status == FANWIRE_ERR_CANCELLED ? FANWIRE_ERR_PEER_LEFT : fault->status);
+    fw_write_status(out,
+                    fault->status == FANWIRE_ERR_CANCELLED ? FANWIRE_ERR_PEER_LEFT : fault->status);
     fw_write32(out, fault->suspect);
     fw_write_text(out, fault->reason);
 }

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <time.h>
 
 static _Atomic uint32_t own_rank = FANWIRE_NOBODY;
@@ -45,13 +46,33 @@ fanwire_config *cli_config(void)
 fanwire_context *cli_open(fanwire_config *config)
 {
     fanwire_context *context = NULL;
+    struct rlimit files;
 
+    /* Rank 0 has a connection to every member, and the usual soft limit is 1024. */
+    if (!getrlimit(RLIMIT_NOFILE, &files)) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
     if (fanwire_open(config, &context))
         cli_error("%s", fanwire_last_error());
     else if (fanwire_size(context) > 1)
         own_rank = fanwire_rank(context);
     fanwire_config_free(config);
     return context;
+}
+
+bool cli_number(const char *option, const char *text, unsigned least, unsigned most,
+                unsigned *value)
+{
+    char *end;
+    long long number = strtoll(text, &end, 10);
+
+    if (end == text || *end || number < least || number > most) {
+        cli_error("%s is '%s'; expected a number from %u to %u", option, text, least, most);
+        return false;
+    }
+    *value = number;
+    return true;
 }
 
 double cli_now(void)

@@ -9,7 +9,7 @@ enum {
     CLI_USAGE = 2,  /* exit status: the command line is wrong */
 };
 
-/* The subcommands. argv[0] is the subcommand's name; each returns the exit status. */
+/* The subcommands. argv[0] is "fanwire NAME"; each returns the exit status. */
 int cli_cast(int argc, char **argv);
 int cli_info(int argc, char **argv);
 int cli_perf(int argc, char **argv);
@@ -23,6 +23,10 @@ fanwire_config *cli_config(void);
 
 /* Opens a context and frees `config`. Returns NULL after saying why not. */
 fanwire_context *cli_open(fanwire_config *config);
+
+/* Reads the value of a command-line option. Returns false after saying what is wrong with it. */
+bool cli_number(const char *option, const char *text, unsigned least, unsigned most,
+                unsigned *value);
 
 /* Seconds on a clock that never goes back. */
 double cli_now(void);

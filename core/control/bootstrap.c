@@ -11,13 +11,14 @@ static uint64_t identify_host(const struct fw_env *env)
     char text[128] = "";
     FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
     struct stat namespace;
-    bool known = file && fgets(text, sizeof(text), file) && !stat("/proc/thread-self/ns/net", &namespace);
+    bool known =
+        file && fgets(text, sizeof(text), file) && !stat("/proc/thread-self/ns/net", &namespace);
 
     if (file)
         fclose(file);
     if (!known)
         return fw_random_id(env);
-    fw_append(text, sizeof(text), "%ju", (uintmax_t)namespace.st_ino);
+    fw_append(text, sizeof(text), "%ju", (uintmax_t) namespace.st_ino);
     return fw_hash64(text, strlen(text));
 }
 
@@ -37,8 +38,9 @@ static fanwire_status take_rank_and_size(struct fw_control *control, const char 
         return status;
     control->size = fw_number(control->env, FW_OPTION_SIZE);
     if (control->self.id >= control->size)
-        return fw_fail(FANWIRE_ERR_INVALID, "FANWIRE_RANK is %u; with %u members it must be 0 to %u",
-                       control->self.id, control->size, control->size - 1);
+        return fw_fail(FANWIRE_ERR_INVALID,
+                       "FANWIRE_RANK is %u; with %u members it must be 0 to %u", control->self.id,
+                       control->size, control->size - 1);
     return FANWIRE_OK;
 }
 
@@ -50,8 +52,9 @@ static fanwire_status listen_at_own_entry(struct fw_control *control, const char
     if (status)
         return status;
     if (!self)
-        return fw_fail(FANWIRE_ERR_INVALID, "FANWIRE_RANK is %u, but %s has no such member among %zu",
-                       control->self.id, by, control->member_count);
+        return fw_fail(FANWIRE_ERR_INVALID,
+                       "FANWIRE_RANK is %u, but %s has no such member among %zu", control->self.id,
+                       by, control->member_count);
     if ((status = control_load_key(control, NULL)))
         return status;
     return control_listen(control, self->addresses, NULL);
@@ -117,9 +120,11 @@ static fanwire_status from_peers(struct fw_control *control)
     if (status)
         return fw_fail(status, "FANWIRE_PEERS: %s", fanwire_last_error());
     control->size = control->member_count;
-    if (size->source >= control->env->values[FW_OPTION_PEERS].source && size->number != control->size)
-        return fw_fail(FANWIRE_ERR_INVALID, "FANWIRE_SIZE is %s, but FANWIRE_PEERS lists %u members",
-                       size->text, control->size);
+    if (size->source >= control->env->values[FW_OPTION_PEERS].source &&
+        size->number != control->size)
+        return fw_fail(FANWIRE_ERR_INVALID,
+                       "FANWIRE_SIZE is %s, but FANWIRE_PEERS lists %u members", size->text,
+                       control->size);
     return listen_at_own_entry(control, "FANWIRE_PEERS");
 }
 
@@ -142,7 +147,9 @@ static fanwire_status from_root(struct fw_control *control)
 }
 
 /* Each member's part: its incarnation, a key, and its addresses; or why it cannot take part. */
-enum { CARD_SIZE = 1 + 8 + FW_HASH_SIZE + 4 + FW_MAX_ADDRESSES };
+enum {
+    CARD_SIZE = 1 + 8 + FW_HASH_SIZE + 4 + FW_MAX_ADDRESSES
+};
 
 static void write_card(struct fw_control *control, fanwire_status status, uint8_t *card)
 {
@@ -171,8 +178,8 @@ static fanwire_status read_card(struct fw_control *control, uint32_t id, const u
     if (status)
         return fw_fail(status, "member %u could not start: %s", id, text);
     if (id == control->self.id && incarnation != control->self.incarnation)
-        return fw_fail(FANWIRE_ERR_INVALID, "the allgather callback did not put rank %u at place %u",
-                       id, id);
+        return fw_fail(FANWIRE_ERR_INVALID,
+                       "the allgather callback did not put rank %u at place %u", id, id);
     if (id == 0 && (status = control_load_key(control, key)))
         return status;
     return member_set_addresses(control, id, text, incarnation);
@@ -230,6 +237,7 @@ fanwire_status control_bootstrap(struct fw_control *control, const fanwire_confi
     if (peers->source > root->source)
         return from_peers(control);
     if (root->text)
-        return fw_fail(FANWIRE_ERR_INVALID, "FANWIRE_ROOT and FANWIRE_PEERS are both set; keep one");
+        return fw_fail(FANWIRE_ERR_INVALID,
+                       "FANWIRE_ROOT and FANWIRE_PEERS are both set; keep one");
     return alone(control);
 }

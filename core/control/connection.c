@@ -140,7 +140,8 @@ void connection_fail(struct connection *connection, fanwire_status status, const
         member_call_failed(connection->control, member, status, reason);
 }
 
-/* An error needs no handling here: FAILED follows it, behind the frames that are still to be read. */
+/* An error needs no handling here: FAILED follows it, behind the frames that are still to be read.
+ */
 static void flush(struct connection *connection)
 {
     FW_FOREACH_SAFE (out, &connection->queue, link) {
@@ -203,10 +204,10 @@ void *connection_place(const struct fanwire_host *host, void *user,
     if (!connection)
         return NULL;
     /* A member's first messages may be placed before its WELCOME has been handled. */
-    place = fw_inbox_place(
-        &connection->inbox, decode_header(frame, &kind), frame->payload_length,
-        connection->state == ESTABLISHED || connection->state == PROVED ? MEMBER_LIMIT
-                                                                        : STRANGER_LIMIT);
+    place = fw_inbox_place(&connection->inbox, decode_header(frame, &kind), frame->payload_length,
+                           connection->state == ESTABLISHED || connection->state == PROVED
+                               ? MEMBER_LIMIT
+                               : STRANGER_LIMIT);
     return place ? place + offset : NULL;
 }
 

@@ -3,7 +3,9 @@
 
 #include <sodium.h>
 
-enum { BATCH = 32 };
+enum {
+    BATCH = 32
+};
 
 void control_wake_at(struct fw_control *control, uint64_t time)
 {
@@ -218,8 +220,8 @@ fanwire_status fw_control_open(const struct fw_env *env, const struct fw_catalog
     TAILQ_INIT(&control->members);
     STAILQ_INIT(&control->notes);
 
-    if (!(status = fw_bell_open(&control->bell)) && !(status = control_bootstrap(control, config)) &&
-        !env->simulated) {
+    if (!(status = fw_bell_open(&control->bell)) &&
+        !(status = control_bootstrap(control, config)) && !env->simulated) {
         status = fw_start_thread(&control->thread, "fanwire-pulse", run_thread, control);
         control->has_thread = !status;
     }

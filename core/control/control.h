@@ -1,8 +1,8 @@
 /*
  * The control channel: who is in the job, where they are, whether they hold the key and are alive.
  *
- * It has a lock and a thread of its own and never waits for the rest of the library, which may spend
- * any time in a callback or pinning memory. It speaks upward only through a queue of notes.
+ * It has a lock and a thread of its own and never waits for the rest of the library, which may
+ * spend any time in a callback or pinning memory. It speaks upward only through a queue of notes.
  */
 #ifndef FW_CONTROL_H
 #define FW_CONTROL_H
@@ -10,7 +10,9 @@
 #include "core/bell.h"
 #include "core/catalog.h"
 
-enum { FW_MAX_CONTROL_MESSAGE = 64 << 10 };
+enum {
+    FW_MAX_CONTROL_MESSAGE = 64 << 10
+};
 
 struct fw_control;
 
@@ -69,7 +71,8 @@ void fw_control_expel(struct fw_control *control, uint32_t id, uint64_t incarnat
 struct fw_note *fw_control_take_note(struct fw_control *control);
 bool fw_control_has_notes(const struct fw_control *control);
 
-/* In place of the thread, on a simulated platform: a step, and when the next is due at the latest. */
+/* In place of the thread, on a simulated platform: a step, and when the next is due at the latest.
+ */
 bool fw_control_step(struct fw_control *control);
 uint64_t fw_control_arm(struct fw_control *control);
 int fw_control_fd(const struct fw_control *control);

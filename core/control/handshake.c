@@ -6,7 +6,11 @@
 
 #include <sodium.h>
 
-enum { WIRE_VERSION = 1, NONCE_SIZE = 16, MAX_WARNINGS = 16 };
+enum {
+    WIRE_VERSION = 1,
+    NONCE_SIZE = 16,
+    MAX_WARNINGS = 16
+};
 
 enum refusal {
     ADMITTED,
@@ -22,7 +26,8 @@ enum refusal {
     REFUSAL_COUNT,
 };
 
-/* What a refusal means to the caller. FANWIRE_ERR_BUSY is worth calling again until the start ends. */
+/* What a refusal means to the caller. FANWIRE_ERR_BUSY is worth calling again until the start ends.
+ */
 static const struct {
     fanwire_status status;
     const char *words;
@@ -178,7 +183,8 @@ static enum refusal judge(const struct connection *connection, const struct memb
     if (member->left)
         return ID_HAS_LEFT;
     /* Of two calls that cross, the one from the lower id stands. */
-    return connection->control->self.id < member->id && has_proved_call(member) ? CROSSED : ADMITTED;
+    return connection->control->self.id < member->id && has_proved_call(member) ? CROSSED
+                                                                                : ADMITTED;
 }
 
 static void on_hello(struct connection *connection, struct fw_reader *body)

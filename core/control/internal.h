@@ -64,7 +64,12 @@ struct connection {
 struct member {
     uint32_t id;
     TAILQ_ENTRY(member) link; /* at rank 0, in the order of `version` */
-    enum { MEMBER_IDLE, MEMBER_WANTED, MEMBER_UP, MEMBER_GONE } state;
+    enum {
+        MEMBER_IDLE,
+        MEMBER_WANTED,
+        MEMBER_UP,
+        MEMBER_GONE
+    } state;
     char *addresses;
     uint64_t listed;      /* the incarnation known to have listened there, or 0 */
     uint64_t incarnation; /* of the one that we have met, or 0 */
@@ -80,7 +85,6 @@ struct member {
     char *reason;           /* of the last call that failed */
 
     uint64_t version, told; /* at rank 0: of its entry, and of the newest that it has been sent */
-
 };
 
 TAILQ_HEAD(member_list, member);
@@ -104,7 +108,7 @@ struct fw_control {
     struct fw_host host;
     struct fanwire_worker *worker; /* NULL in a job of one */
     TAILQ_HEAD(, connection) connections;
-    size_t strangers; /* accepted, and not yet through the handshake */
+    size_t strangers;  /* accepted, and not yet through the handshake */
     uint64_t warnings; /* about callers that were refused */
 
     struct fw_idmap by_id;
@@ -116,7 +120,11 @@ struct fw_control {
     bool rendezvous, has_news;
     uint64_t version;
     size_t joined;
-    enum { STAYING, FINISHING_RENDEZVOUS, LEAVING } phase;
+    enum {
+        STAYING,
+        FINISHING_RENDEZVOUS,
+        LEAVING
+    } phase;
 
     STAILQ_HEAD(, fw_note) notes;
     atomic_bool has_notes;

@@ -9,7 +9,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { MAX_KEY_FILE = 4096 };
+enum {
+    MAX_KEY_FILE = 4096
+};
 
 static fanwire_status read_key_file(struct fw_control *control, const char *path)
 {
@@ -20,8 +22,8 @@ static fanwire_status read_key_file(struct fw_control *control, const char *path
 
     text[length] = '\0';
     if (!file || ferror(file))
-        status = fw_fail(FANWIRE_ERR_SYSTEM, "cannot read the key file %s: %s", path,
-                         strerror(errno));
+        status =
+            fw_fail(FANWIRE_ERR_SYSTEM, "cannot read the key file %s: %s", path, strerror(errno));
     else if (length > MAX_KEY_FILE || strlen(text) < length ||
              strlen(key = fw_trim(fw_skip_bom(text))) < FW_MIN_KEY)
         status = fw_fail(FANWIRE_ERR_INVALID, "the key file %s must hold %d to %d bytes of text",
@@ -31,9 +33,10 @@ static fanwire_status read_key_file(struct fw_control *control, const char *path
     if (file)
         fclose(file);
     sodium_memzero(text, sizeof(text));
-    snprintf(control->key_cure, sizeof(control->key_cure),
-             "copy %.300s from one host to all the others, or give every member the same FANWIRE_KEY",
-             path);
+    snprintf(
+        control->key_cure, sizeof(control->key_cure),
+        "copy %.300s from one host to all the others, or give every member the same FANWIRE_KEY",
+        path);
     return status;
 }
 
@@ -77,8 +80,8 @@ static fanwire_status read_user_key(struct fw_control *control)
         error = create_key_file(path);
     if (error)
         return fw_fail(FANWIRE_ERR_SYSTEM,
-                       "cannot create the key file %s: %s; set FANWIRE_KEY or FANWIRE_KEY_FILE", path,
-                       strerror(error));
+                       "cannot create the key file %s: %s; set FANWIRE_KEY or FANWIRE_KEY_FILE",
+                       path, strerror(error));
     return read_key_file(control, path);
 }
 
@@ -96,6 +99,7 @@ fanwire_status control_load_key(struct fw_control *control, const uint8_t *fresh
         memcpy(control->key, fresh, sizeof(control->key));
     else
         return read_user_key(control);
-    snprintf(control->key_cure, sizeof(control->key_cure), "give every member the same FANWIRE_KEY");
+    snprintf(control->key_cure, sizeof(control->key_cure),
+             "give every member the same FANWIRE_KEY");
     return FANWIRE_OK;
 }

@@ -5,7 +5,9 @@
 #define LAST_BACKOFF (250 * FW_MS)
 
 /* A member that is known to have listened is dead after this many rounds of failed calls. */
-enum { ROUNDS_FOR_LISTED = 4 };
+enum {
+    ROUNDS_FOR_LISTED = 4
+};
 
 struct member *member_get(struct fw_control *control, uint32_t id)
 {

@@ -1,6 +1,6 @@
 /*
- * Members tell rank 0 their addresses, and it passes each on to all the others as it comes. So nobody
- * waits for the last to start, and nobody needs rank 0 once the addresses are out.
+ * Members tell rank 0 their addresses, and it passes each on to all the others as it comes. So
+ * nobody waits for the last to start, and nobody needs rank 0 once the addresses are out.
  */
 #include "internal.h"
 
@@ -110,8 +110,9 @@ void rendezvous_check_root(struct fw_control *control, struct member *member)
 }
 
 /*
- * A member with nothing to do may close before the others have met, and they would wait for it in vain.
- * It stays for one timeout from its start, unless it has been waiting for someone itself and gave up.
+ * A member with nothing to do may close before the others have met, and they would wait for it in
+ * vain. It stays for one timeout from its start, unless it has been waiting for someone itself and
+ * gave up.
  */
 bool rendezvous_is_over(struct fw_control *control, uint64_t now)
 {

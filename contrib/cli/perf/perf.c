@@ -1,0 +1,306 @@
+/* The harness. Rank 0 keeps the time; the others check what they got and report to it. */
+#include "perf.h"
+
+#include <endian.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+static const char usage[] =
+    "usage: fanwire perf mcast [--sizes LIST] [--runs N] [--warmup N] [--json]\n"
+    "\n"
+    "Run it on every member, with the same arguments. It times a multicast from the send until "
+    "rank 0\n"
+    "knows that every member holds the object, and checks every byte of every run.\n"
+    "\n"
+    "  -s, --sizes LIST  such as 1MiB,16MiB; A-B stands for A, 4A, 16A, ... B (default 16-64MiB)\n"
+    "  -n, --runs N      timed runs of each size (default 5, and more of small sizes)\n"
+    "  -w, --warmup N    untimed runs before them (default 1)\n"
+    "      --json        print JSON instead of a table\n"
+    "\n"
+    "CPU is the processor time of one run, added up over all members.\n";
+
+static const struct perf_test *const tests[] = {&perf_mcast};
+
+enum {
+    MAX_SIZES = 256,
+    MAX_RUNS = 1000000
+};
+
+struct harness {
+    struct perf_job job;
+    const struct perf_test *test;
+    uint64_t sizes[MAX_SIZES], largest;
+    unsigned size_count, runs, warmup;
+    bool as_json;
+    uint64_t serial; /* of the run, which gives its pattern */
+
+    /* At rank 0: the members' reports on the present size. */
+    uint32_t reports;
+    double cpu;
+    json_t *carriers;
+};
+
+static bool add_size(struct harness *harness, uint64_t size)
+{
+    if (harness->size_count == MAX_SIZES) {
+        cli_error("--sizes has more than %d sizes", MAX_SIZES);
+        return false;
+    }
+    harness->sizes[harness->size_count++] = size;
+    harness->largest = size > harness->largest ? size : harness->largest;
+    return true;
+}
+
+static bool parse_sizes(struct harness *harness, char *list)
+{
+    for (char *last; (last = strsep(&list, ","));) {
+        const char *first = strsep(&last, "-");
+        uint64_t size, end;
+
+        if (fanwire_parse_size(first, &size) || fanwire_parse_size(last ? last : first, &end)) {
+            cli_error("--sizes: %s", fanwire_last_error());
+            return false;
+        }
+        if (end < size) {
+            cli_error("--sizes: the range %s-%s runs backward", first, last);
+            return false;
+        }
+        for (; size<end; size = size> end / 4 ? end : size * 4 + !size)
+            if (!add_size(harness, size))
+                return false;
+        if (!add_size(harness, end))
+            return false;
+    }
+    return true;
+}
+
+/* Differs from word to word and from run to run, so that neither a misplaced nor a stale block
+ * passes. */
+static uint64_t pattern(uint64_t serial, size_t offset)
+{
+    return htole64((offset + 1) * 0x9e3779b97f4a7c15 + serial * 0x0101010101010101);
+}
+
+static void fill(uint8_t *buffer, size_t length, uint64_t serial)
+{
+    for (size_t at = 0; at < length; at += sizeof(uint64_t)) {
+        uint64_t word = pattern(serial, at);
+
+        memcpy(buffer + at, &word, sizeof(word)); /* the buffer has room for a whole last word */
+    }
+}
+
+static bool check(const uint8_t *buffer, size_t length, uint64_t serial)
+{
+    for (size_t at = 0; at < length; at += sizeof(uint64_t)) {
+        uint64_t word = pattern(serial, at);
+
+        if (length - at >= sizeof(word) ? memcmp(buffer + at, &word, sizeof(word))
+                                        : memcmp(buffer + at, &word, length - at)) {
+            cli_error("wrong data at offset %zu of %zu bytes", at, length);
+            return false;
+        }
+    }
+    return true;
+}
+
+static double cpu_now(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+static bool failed(void)
+{
+    cli_error("%s", fanwire_last_error());
+    return false;
+}
+
+/* The second barrier keeps early finishers from taking the processor to check their data. */
+static bool run_once(struct harness *harness, size_t length, double *seconds, double *cpu)
+{
+    struct perf_job *job = &harness->job;
+    double start, cpu_start;
+
+    harness->serial++;
+    if (!job->rank)
+        fill(job->buffer, length, harness->serial);
+    if (fanwire_barrier(job->context, NULL, 0))
+        return failed();
+    cpu_start = cpu_now();
+    start = cli_now();
+    if (!harness->test->run(job, length))
+        return failed();
+    *seconds = cli_now() - start;
+    if (fanwire_barrier(job->context, NULL, 0))
+        return failed();
+    *cpu = cpu_now() - cpu_start;
+    return check(job->buffer, length, harness->serial);
+}
+
+static void on_report(void *user, uint32_t from, const void *data, size_t length)
+{
+    struct harness *harness = user;
+    json_t *report = json_loadb(data, length, 0, NULL);
+
+    (void)from;
+    harness->cpu += json_number_value(json_object_get(report, "cpu"));
+    perf_add_carriers(harness->carriers, json_object_get(report, "carriers"));
+    harness->reports++;
+    json_decref(report);
+}
+
+/* A member with wrong data never reports: it leaves. */
+static bool all_are_heard(void *user)
+{
+    const struct harness *harness = user;
+    struct fanwire_peer_info info = {.size = sizeof(info)};
+
+    for (uint32_t peer = 1; peer < harness->job.size && harness->reports < harness->job.size;
+         peer++)
+        if (!fanwire_peer_info(harness->job.context, peer, &info) && info.status)
+            return true;
+    return harness->reports == harness->job.size;
+}
+
+static bool exchange_reports(struct harness *harness, double cpu, bool last)
+{
+    fanwire_context *context = harness->job.context;
+    json_t *report =
+        json_pack("{sf so*}", "cpu", cpu, "carriers", last ? perf_carriers(&harness->job) : NULL);
+    char *text = json_dumps(report, JSON_COMPACT);
+    bool good = text && !fanwire_send(context, 0, text, strlen(text)) &&
+                (harness->job.rank || !fanwire_wait(context, all_are_heard, harness, -1)) &&
+                !fanwire_barrier(context, NULL, 0);
+
+    free(text);
+    json_decref(report);
+    return good || failed();
+}
+
+static int compare_times(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static json_t *summarise(struct harness *harness, size_t length, double *times, unsigned runs)
+{
+    json_t *result;
+
+    qsort(times, runs, sizeof(*times), compare_times);
+    result = json_pack("{sI si sf sf sf}", "bytes", (json_int_t)length, "runs", runs,
+                       "median_seconds", (times[runs / 2] + times[(runs - 1) / 2]) / 2,
+                       "best_seconds", times[0], "cpu_seconds", harness->cpu / runs);
+    harness->test->describe(result);
+    harness->cpu = 0;
+    harness->reports = 0;
+    return result;
+}
+
+static bool measure(struct harness *harness, unsigned index, json_t *results)
+{
+    size_t length = harness->sizes[index];
+    unsigned runs = harness->runs ? harness->runs : length <= 65536 ? 51 : 5;
+    double *times = calloc(runs, sizeof(*times)), cpu = 0, total = 0;
+    bool good = times;
+
+    for (unsigned i = 0; good && i < harness->warmup; i++)
+        good = run_once(harness, length, times, &cpu);
+    for (unsigned i = 0; good && i < runs; i++) {
+        good = run_once(harness, length, &times[i], &cpu);
+        total += cpu;
+    }
+    good = good && exchange_reports(harness, total, index + 1 == harness->size_count);
+    if (good && !harness->job.rank) {
+        json_array_append_new(results, summarise(harness, length, times, runs));
+        if (!harness->as_json)
+            perf_print_result(json_array_get(results, index));
+    }
+    free(times);
+    return good;
+}
+
+static bool measure_all(struct harness *harness)
+{
+    bool prints = !harness->job.rank, good = harness->test->set_up(&harness->job) || failed();
+    json_t *report = json_pack("{ss si s[] sO}", "test", harness->test->name, "members",
+                               harness->job.size, "results", "carriers", harness->carriers);
+
+    if (good && prints && !harness->as_json)
+        perf_print_heading(report);
+    for (unsigned i = 0; good && i < harness->size_count; i++)
+        good = measure(harness, i, json_object_get(report, "results"));
+    if (good && prints && harness->as_json) {
+        json_dumpf(report, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
+        putchar('\n');
+    } else if (good && prints) {
+        perf_print_carriers(harness->carriers);
+    }
+    json_decref(report);
+    return good;
+}
+
+static int run_job(struct harness *harness)
+{
+    struct perf_job *job = &harness->job;
+    fanwire_config *config;
+    bool good = false;
+
+    if (!(job->buffer = malloc(harness->largest + sizeof(uint64_t)))) {
+        cli_error("cannot allocate %s", cli_bytes((double)harness->largest).text);
+        return CLI_FAILED;
+    }
+    memset(job->buffer, 0xff, harness->largest); /* page faults are not what is measured */
+    harness->carriers = json_object();
+    config = cli_config();
+    fanwire_config_set_message_handler(config, on_report, harness);
+    if ((job->context = cli_open(config))) {
+        job->rank = fanwire_rank(job->context);
+        job->size = fanwire_size(job->context);
+        good = measure_all(harness);
+        fanwire_close(job->context);
+    }
+    json_decref(harness->carriers);
+    free(job->buffer);
+    return good ? 0 : CLI_FAILED;
+}
+
+int cli_perf(int argc, char **argv)
+{
+    static const struct option options[] = {
+        {"sizes", required_argument, NULL, 's'},  {"runs", required_argument, NULL, 'n'},
+        {"warmup", required_argument, NULL, 'w'}, {"json", no_argument, NULL, 'j'},
+        {"help", no_argument, NULL, 'h'},         {NULL, 0, NULL, 0}};
+    struct harness harness = {.warmup = 1};
+    char default_sizes[] = "16-64MiB";
+    int option;
+
+    while ((option = getopt_long(argc, argv, "s:n:w:h", options, NULL)) != -1) {
+        if (option == 'h') {
+            fputs(usage, stdout);
+            return 0;
+        }
+        harness.as_json |= option == 'j';
+        if (option == '?' || (option == 's' && !parse_sizes(&harness, optarg)) ||
+            (option == 'n' && !cli_number("--runs", optarg, 1, MAX_RUNS, &harness.runs)) ||
+            (option == 'w' && !cli_number("--warmup", optarg, 0, MAX_RUNS, &harness.warmup)))
+            return CLI_USAGE;
+    }
+    for (size_t i = 0; optind + 1 == argc && i < sizeof(tests) / sizeof(tests[0]); i++)
+        if (!strcmp(argv[optind], tests[i]->name))
+            harness.test = tests[i];
+    if (!harness.test) {
+        if (optind + 1 == argc)
+            cli_error("there is no test '%s'", argv[optind]);
+        fputs(usage, stderr);
+        return CLI_USAGE;
+    }
+    if (!harness.size_count)
+        parse_sizes(&harness, default_sizes);
+    return run_job(&harness);
+}

@@ -1,0 +1,35 @@
+/* fanwire perf: a harness that sizes, repeats, checks and reports, and the tests that it runs. */
+#ifndef FANWIRE_PERF_H
+#define FANWIRE_PERF_H
+
+#include "contrib/cli/cli.h"
+
+#include <jansson.h>
+
+struct perf_job {
+    fanwire_context *context;
+    uint32_t rank, size;
+    uint8_t *buffer; /* rank 0's is full of the pattern, which the others' must end up with */
+};
+
+/* Calls that return false have left their reason in fanwire_last_error. */
+struct perf_test {
+    const char *name;
+    bool (*set_up)(struct perf_job *job);
+    /* The part that is timed, at rank 0. Every member runs it. */
+    bool (*run)(struct perf_job *job, size_t length);
+    /* At rank 0: adds what is worth knowing about the last run to a result. */
+    void (*describe)(json_t *result);
+};
+
+extern const struct perf_test perf_mcast;
+
+/* report.c */
+/* What this member has sent so far, by transport and device. */
+json_t *perf_carriers(const struct perf_job *job);
+void perf_add_carriers(json_t *total, const json_t *more);
+void perf_print_heading(const json_t *report);
+void perf_print_result(const json_t *result);
+void perf_print_carriers(const json_t *carriers);
+
+#endif
