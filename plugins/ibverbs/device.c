@@ -107,8 +107,9 @@ static fanwire_status list_adapters(const struct fanwire_host *host, struct ibv_
 
 static int find_gid(struct ibv_context *context, uint64_t wanted_index, struct ib_port *port)
 {
-    /* The table covers every port, and the query fails unless all of it fits. */
-    size_t capacity = (size_t)port->link.gid_tbl_len * port->adapter.phys_port_cnt + 1;
+    /* The table covers every port, some perhaps longer, and the query fails unless all of it fits.
+     */
+    size_t capacity = ((size_t)port->link.gid_tbl_len + UINT8_MAX) * port->adapter.phys_port_cnt;
     struct ibv_gid_entry *table = calloc(capacity, sizeof(*table));
     const struct ibv_gid_entry *gid = NULL;
     ssize_t count = table ? ibv_query_gid_table(context, table, capacity, 0) : -ENOMEM;

@@ -45,7 +45,9 @@ const struct ibv_gid_entry *ib_choose_gid(const struct ibv_gid_entry *table, siz
         /* An unused InfiniBand entry may still show the subnet's prefix. */
         if (entry->port_num != port || !entry->gid.global.interface_id)
             continue;
-        if (wanted_index != FANWIRE_AUTO && entry->gid_index != wanted_index)
+        /* A path has only eight bits for the index. */
+        if (entry->gid_index > UINT8_MAX ||
+            (wanted_index != FANWIRE_AUTO && entry->gid_index != wanted_index))
             continue;
         if (!best || merit_of(entry) > merit_of(best) ||
             (merit_of(entry) == merit_of(best) && entry->gid_index < best->gid_index))

@@ -81,7 +81,7 @@ static void gids_are_ranked_across_holes(void **state)
     assert_null(ib_choose_gid(table, COUNT(table), 1, 3));
 }
 
-static void gids_of_other_ports_and_empty_ones_are_skipped(void **state)
+static void gids_that_cannot_be_used_are_skipped(void **state)
 {
     const struct ibv_gid_entry table[] = {
         gid(1, 0, IBV_GID_TYPE_IB, "fe80::"),
@@ -89,6 +89,7 @@ static void gids_of_other_ports_and_empty_ones_are_skipped(void **state)
         gid(1, 2, IBV_GID_TYPE_IB, "fec0::2:c903:0:2"),
         gid(2, 0, IBV_GID_TYPE_ROCE_V2, "::ffff:192.0.2.1"),
         gid(3, 0, IBV_GID_TYPE_ROCE_V2, "::"),
+        gid(3, 256, IBV_GID_TYPE_ROCE_V2, "::ffff:192.0.2.3"),
     };
 
     (void)state;
@@ -287,7 +288,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gids_are_ranked_across_holes),
-        cmocka_unit_test(gids_of_other_ports_and_empty_ones_are_skipped),
+        cmocka_unit_test(gids_that_cannot_be_used_are_skipped),
         cmocka_unit_test(unusable_ports_say_why),
         cmocka_unit_test(both_ends_agree_on_mtu_and_read_depth),
         cmocka_unit_test(infiniband_goes_by_lid_within_a_subnet),
