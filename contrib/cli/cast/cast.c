@@ -1,0 +1,159 @@
+/* `fanwire cast`: the command line, and setting the process up for it. */
+#include "contrib/cli/cli.h"
+#include "member.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <getopt.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+enum {
+    MAX_DESCRIPTORS = 8192, /* for files that wait to be synced */
+};
+
+static const char help[] =
+    "Usage: fanwire cast SRC DST\n"
+    "\n"
+    "Copies a file or a directory from rank 0 to every member of the job. Run the\n"
+    "same command on each member. Rank 0 reads SRC; every rank writes DST, unless\n"
+    "that is SRC itself.\n"
+    "\n"
+    "DST is the copy's exact name, and %r in it stands for the rank. An existing\n"
+    "directory is merged into. A file appears only when it is whole and synced.\n"
+    "\n"
+    "A receiver exits with 0 if it has everything, and rank 0 if every member has.\n"
+    "\n"
+    "On this machine:\n"
+    "  fanwire run -n 4 -- fanwire cast /usr/include /tmp/include.%r\n"
+    "On each of 8 hosts, with its own rank:\n"
+    "  FANWIRE_ROOT=host0:7000 FANWIRE_SIZE=8 FANWIRE_RANK=3 fanwire cast model /data/model\n";
+
+/* Returns -1 to go on, or the exit status. */
+static int parse(int argc, char **argv)
+{
+    static const struct option options[] = {{"help", no_argument, NULL, 'h'}, {0}};
+    int option;
+
+    optind = 0;
+    option = getopt_long(argc, argv, "h", options, NULL);
+    if (option == 'h') {
+        fputs(help, stdout);
+        return 0;
+    }
+    if (option == -1 && argc - optind == 2 && argv[optind][0] && argv[optind + 1][0])
+        return -1;
+    cli_error("expected SRC and DST; see 'fanwire cast --help'");
+    return CLI_USAGE;
+}
+
+/* Before any thread starts, so that all inherit the mask. */
+static int catch_signals(void)
+{
+    struct sigaction hangup;
+    sigset_t set;
+
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    sigemptyset(&set);
+    sigaddset(&set, SIGINT);
+    sigaddset(&set, SIGTERM);
+    if (!sigaction(SIGHUP, NULL, &hangup) && hangup.sa_handler != SIG_IGN) /* as under nohup */
+        sigaddset(&set, SIGHUP);
+    sigprocmask(SIG_BLOCK, &set, NULL);
+    return signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
+}
+
+/* Returns how many descriptors the process may have. */
+static size_t raise_descriptor_limit(int any_fd)
+{
+    struct rlimit limit;
+    size_t used;
+
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+    getrlimit(RLIMIT_NOFILE, &limit);
+    /* Once there are threads, each growth of the table stalls for an RCU grace period. */
+    used = limit.rlim_cur < 2 * MAX_DESCRIPTORS ? limit.rlim_cur : 2 * MAX_DESCRIPTORS;
+    any_fd = fcntl(any_fd, F_DUPFD_CLOEXEC, (int)used - 1);
+    if (any_fd >= 0)
+        close(any_fd);
+    return limit.rlim_cur;
+}
+
+/* Half of what connections may leave; the other half is for the levels of a deep tree. */
+static size_t descriptors_for_files(size_t limit, size_t members)
+{
+    size_t share = limit > 4 * members + 32 ? (limit - 4 * members - 32) / 2 : 0;
+
+    return share < 2 ? 2 : (share > MAX_DESCRIPTORS ? MAX_DESCRIPTORS : share);
+}
+
+static bool take_part(struct cast_member *member, const char *source, const char *pattern,
+                      size_t limit)
+{
+    uint32_t size = fanwire_size(member->context);
+    char *destination;
+    bool succeeded = false;
+
+    member->rank = fanwire_rank(member->context);
+    destination = cast_expand(pattern, member->rank);
+    member->unpacker.path = destination;
+    member->unpacker.descriptors = descriptors_for_files(limit, size);
+    /* Nothing here gains from a microsecond, and the cores are needed for the files. */
+    fanwire_set_interrupt_mode(member->context, true);
+    if (!destination || (member->rank == 0 && cast_roll_init(&member->roll, size)))
+        cli_error("out of memory");
+    else
+        succeeded = member->rank == 0 ? cast_send(member, source) : cast_receive(member);
+    cast_ring_close(&member->ring);
+    free(destination);
+    return succeeded;
+}
+
+static bool run(struct cast_member *member, const char *source, const char *pattern)
+{
+    size_t limit = raise_descriptor_limit(member->wake);
+    fanwire_config *config = cli_config();
+    bool succeeded;
+
+    cast_ring_init(&member->ring, member->wake);
+    fanwire_config_set(config, "progress", "thread");
+    fanwire_config_set_message_handler(config, cast_on_message, member);
+    member->context = cli_open(config);
+    if (!member->context)
+        return false;
+    succeeded = take_part(member, source, pattern, limit);
+    fanwire_close(member->context);
+    cast_roll_destroy(&member->roll);
+    return succeeded;
+}
+
+int cli_cast(int argc, char **argv)
+{
+    struct cast_member member = {.start = cli_now()};
+    int status = parse(argc, argv);
+
+    if (status >= 0)
+        return status;
+    member.signals = catch_signals();
+    member.wake = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    if (member.signals < 0 || member.wake < 0) {
+        cli_error("cannot start: %s", strerror(errno));
+        return CLI_FAILED;
+    }
+    if (run(&member, argv[optind], argv[optind + 1]))
+        status = 0;
+    else
+        status = member.interrupted ? 128 + member.interrupted : CLI_FAILED;
+    close(member.signals);
+    close(member.wake);
+    return status;
+}

@@ -1,0 +1,365 @@
+#include "pack.h"
+
+#include "links.h"
+#include "place.h"
+#include "walk.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    FIRST_SEGMENT = 64 << 10, /* small, so that the wire starts at once; later ones double */
+    CHUNK = 256 << 10,        /* is still in the cache when it is hashed and when it is written */
+    PAGE = 4096,
+    LINK_MEMORY = 16 << 20,
+    /* Should a FIFO or a terminal have taken a file's place, opening it does no harm. */
+    READ = O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY,
+};
+
+struct packer {
+    struct cast_source *source;
+    const struct cast_sink *sink;
+    struct cast_walk walk;
+    struct cast_links *links;
+    uint64_t checksum;
+    uint8_t *segment;
+    size_t used;
+    size_t limit; /* of this segment, unless one record is larger */
+    uint64_t problems;
+    struct cast_error first_problem;
+};
+
+int cast_source_open(struct cast_source *source)
+{
+    struct stat st;
+
+    if (stat(source->path, &st))
+        return cast_fail_errno(&source->error, "read", source->path);
+    if (!S_ISREG(st.st_mode) && !S_ISDIR(st.st_mode))
+        return cast_fail(&source->error, "%s is neither a regular file nor a directory",
+                         cast_quote(source->path).text);
+    source->fd = open(source->path, READ);
+    if (source->fd < 0 || cast_identify(source->fd, &source->identity))
+        return cast_fail_errno(&source->error, "read", source->path);
+    return 0;
+}
+
+void cast_source_close(struct cast_source *source)
+{
+    if (source->fd >= 0)
+        close(source->fd);
+    source->fd = -1;
+}
+
+/* Returns where the next `size` bytes go, or NULL once the packer is stopped. */
+static uint8_t *reserve(struct packer *p, size_t size)
+{
+    if (p->source->stop)
+        return NULL;
+    if (p->segment && p->used && p->used + size > p->limit) {
+        p->sink->give(p->sink->user, p->used, false);
+        p->segment = NULL;
+        p->used = 0;
+        if (p->limit < CAST_MAX_SEGMENT)
+            p->limit *= 2;
+    }
+    if (!p->segment && !(p->segment = p->sink->take(p->sink->user))) {
+        p->source->stop = true;
+        return NULL;
+    }
+    return p->segment + p->used;
+}
+
+static void emit(struct packer *p, const struct cast_record *record)
+{
+    size_t size = cast_encoded_size(record);
+    uint8_t *out = reserve(p, size);
+
+    if (out) {
+        cast_encode(&p->checksum, record, out);
+        p->used += size;
+    }
+}
+
+static void emit_mark(struct packer *p, enum cast_type type)
+{
+    emit(p, &(struct cast_record){.type = type});
+}
+
+static void emit_entry(struct packer *p, enum cast_type type, const char *name,
+                       const struct stat *st, const char *target)
+{
+    struct cast_record record = {
+        .type = type,
+        .name = name,
+        .attributes = {st->st_mode & CAST_MODE_BITS,
+                       (uint64_t)st->st_size,
+                       {st->st_atim, st->st_mtim}},
+        .bytes = target,
+        .length = strlen(target),
+    };
+
+    emit(p, &record);
+}
+
+/* The entry that the walk is at stays out of the copy, which therefore fails. Returns -1. */
+static int leave_out(struct packer *p, const char *verb, const char *why)
+{
+    struct cast_error error = {""};
+
+    if (why)
+        cast_fail(&error, "cannot %s %s: %s", verb, cast_quote(p->walk.path).text, why);
+    else
+        cast_fail_errno(&error, verb, p->walk.path);
+    p->sink->note(p->sink->user, error.text);
+    if (!p->problems++)
+        p->first_problem = error;
+    return -1;
+}
+
+static int unreadable(struct packer *p)
+{
+    return leave_out(p, "read", NULL);
+}
+
+static int changed(struct packer *p)
+{
+    return leave_out(p, "copy", "it changed while it was read; cast again when it is at rest");
+}
+
+/* Reads straight into the segment, and in whole pages, which receivers write fastest. */
+static int pack_extent(struct packer *p, int fd, off_t offset, off_t end)
+{
+    while (offset < end) {
+        size_t length = (size_t)(end - offset < CHUNK ? end - offset : CHUNK);
+        uint8_t *out = reserve(p, CAST_DATA_HEADER + (length < PAGE ? length : PAGE));
+        struct cast_record record = {.type = CAST_DATA, .offset = (uint64_t)offset};
+        size_t room = p->limit - p->used - CAST_DATA_HEADER;
+        ssize_t got;
+
+        if (!out)
+            return -1;
+        got =
+            pread(fd, out + CAST_DATA_HEADER, length > room ? room - room % PAGE : length, offset);
+        if (got <= 0)
+            return got ? unreadable(p) : changed(p);
+        record.bytes = out + CAST_DATA_HEADER;
+        record.length = (size_t)got;
+        emit(p, &record);
+        p->source->bytes += (uint64_t)got;
+        offset += got;
+    }
+    return 0;
+}
+
+static int pack_contents(struct packer *p, int fd, const struct stat *st)
+{
+    if (st->st_size <= CHUNK && st->st_blocks * 512 >= st->st_size)
+        return pack_extent(p, fd, 0, st->st_size);
+    for (off_t end = 0; end < st->st_size;) {
+        off_t start = lseek(fd, end, SEEK_DATA);
+
+        if (start < 0 && errno == ENXIO)
+            break;
+        if (start < end) /* the file system does not know its holes */
+            return pack_extent(p, fd, end, st->st_size);
+        end = lseek(fd, start, SEEK_HOLE);
+        if (end <= start || end > st->st_size)
+            end = st->st_size;
+        if (pack_extent(p, fd, start, end))
+            return -1;
+    }
+    return 0;
+}
+
+static int check_unchanged(struct packer *p, int fd, const struct stat *before)
+{
+    struct stat now;
+
+    if (fstat(fd, &now))
+        return unreadable(p);
+    if (now.st_size != before->st_size ||
+        memcmp(&now.st_mtim, &before->st_mtim, sizeof(now.st_mtim)) != 0 ||
+        memcmp(&now.st_ctim, &before->st_ctim, sizeof(now.st_ctim)) != 0)
+        return changed(p);
+    return 0;
+}
+
+static int pack_file(struct packer *p, int fd, const char *name, const struct stat *st)
+{
+    bool failed;
+
+    emit_entry(p, CAST_FILE, name, st, "");
+    failed = pack_contents(p, fd, st) || check_unchanged(p, fd, st);
+    emit_mark(p, failed ? CAST_DROP : CAST_CLOSE);
+    return failed ? -1 : 0;
+}
+
+static int pack_symlink(struct packer *p, int fd, const char *name, const struct stat *st)
+{
+    char target[CAST_MAX_TARGET + 1];
+    ssize_t length = readlinkat(fd, "", target, sizeof(target));
+
+    if (length < 0)
+        return unreadable(p);
+    if (!length || length > CAST_MAX_TARGET)
+        return leave_out(p, "copy", "its target is empty or longer than 4095 bytes");
+    target[length] = '\0';
+    emit_entry(p, CAST_SYMLINK, name, st, target);
+    return 0;
+}
+
+/* Sends a file or a symlink: in full under its first name, and as a link under any other. */
+static int pack_leaf(struct packer *p, int fd, const char *name, const struct stat *st)
+{
+    bool linked = st->st_nlink > 1 && p->walk.depth;
+    const char *first = NULL;
+
+    if (linked && !p->links)
+        p->links = cast_links_new(LINK_MEMORY);
+    if (linked && (!p->links || cast_links_find(p->links, st, &first)))
+        return leave_out(p, "look up the hard links of", NULL);
+    if (first)
+        emit_entry(p, CAST_LINK, name, st, first);
+    else if (S_ISLNK(st->st_mode) ? pack_symlink(p, fd, name, st) : pack_file(p, fd, name, st))
+        return -1;
+    p->source->files++;
+    if (linked && !first && cast_links_add(p->links, st, p->walk.relative))
+        return leave_out(p, "keep a note in TMPDIR of the hard links of", NULL);
+    return 0;
+}
+
+/* Takes over `fd`. */
+static void pack_open(struct packer *p, int fd, const char *name)
+{
+    struct stat st;
+
+    if (fd < 0) {
+        unreadable(p);
+        return;
+    }
+    if (fstat(fd, &st)) {
+        unreadable(p);
+    } else if (S_ISREG(st.st_mode) || S_ISLNK(st.st_mode)) {
+        pack_leaf(p, fd, name, &st);
+    } else if (!S_ISDIR(st.st_mode)) {
+        changed(p);
+    } else if (cast_walk_enter(&p->walk, fd)) {
+        leave_out(p, "enter", errno == ELOOP ? "a tree may have at most 4096 levels" : NULL);
+    } else {
+        emit_entry(p, CAST_DIRECTORY, name, &st, "");
+        return;
+    }
+    close(fd);
+}
+
+static void pack_entry(struct packer *p, const struct cast_entry *entry)
+{
+    unsigned type = entry->type;
+    struct cast_error note = {""};
+    struct stat st;
+
+    if (type == DT_UNKNOWN) {
+        if (fstatat(entry->directory, entry->name, &st, AT_SYMLINK_NOFOLLOW)) {
+            unreadable(p);
+            return;
+        }
+        type = IFTODT(st.st_mode);
+    }
+    if (type == DT_REG || type == DT_DIR || type == DT_LNK) {
+        int flags = READ | O_NOFOLLOW | (type == DT_LNK ? O_PATH : 0);
+
+        pack_open(p, openat(entry->directory, entry->name, flags), entry->name);
+        return;
+    }
+    cast_fail(&note, "skipping %s: it is a %s", cast_quote(p->walk.path).text,
+              type == DT_FIFO ? "FIFO" : (type == DT_SOCK ? "socket" : "device"));
+    p->sink->note(p->sink->user, note.text);
+}
+
+static void pack_source(struct packer *p)
+{
+    struct cast_source *source = p->source;
+    struct cast_entry entry;
+
+    emit(p, &(struct cast_record){.type = CAST_BEGIN, .source = source->identity});
+    pack_open(p, fcntl(source->fd, F_DUPFD_CLOEXEC, 0), "");
+    while (p->walk.level && !source->stop) {
+        int found = cast_walk_next(&p->walk, &entry);
+
+        if (found < 0)
+            unreadable(p);
+        if (found > 0)
+            pack_entry(p, &entry);
+        else
+            emit_mark(p, CAST_LEAVE);
+    }
+    if (p->problems > 1)
+        cast_fail(&source->error, "%" PRIu64 " entries are left out; the first: %s", p->problems,
+                  p->first_problem.text);
+    else if (p->problems)
+        source->error = p->first_problem;
+}
+
+void cast_pack(struct cast_source *source, const struct cast_sink *sink)
+{
+    struct packer p = {.source = source, .sink = sink, .limit = FIRST_SEGMENT};
+    struct cast_record end = {.type = CAST_END, .bytes = source->error.text};
+
+    if (cast_walk_init(&p.walk, source->path))
+        cast_fail_errno(&source->error, "read", source->path);
+    if (source->error.text[0])
+        sink->note(sink->user, source->error.text);
+    else
+        pack_source(&p);
+    end.length = strlen(source->error.text);
+    emit(&p, &end);
+    if (!source->stop)
+        sink->give(sink->user, p.used, true);
+    cast_links_free(p.links);
+    cast_walk_destroy(&p.walk);
+}
+
+static uint64_t stored_bytes(const struct stat *st)
+{
+    return (uint64_t)(st->st_blocks * 512 < st->st_size ? st->st_blocks * 512 : st->st_size);
+}
+
+static void measure_directory(struct cast_walk *walk, int parent, const char *name)
+{
+    int fd = openat(parent, name, READ | O_DIRECTORY | O_NOFOLLOW);
+
+    if (fd >= 0 && cast_walk_enter(walk, fd))
+        close(fd);
+}
+
+void cast_measure(const struct cast_source *source, uint64_t *files, uint64_t *bytes)
+{
+    struct cast_entry entry;
+    struct cast_walk walk;
+    struct stat st;
+
+    *files = *bytes = 0;
+    if (fstat(source->fd, &st) || cast_walk_init(&walk, ""))
+        return;
+    if (S_ISDIR(st.st_mode)) {
+        measure_directory(&walk, source->fd, ".");
+    } else {
+        *files = 1;
+        *bytes = stored_bytes(&st);
+    }
+    while (walk.level && !source->stop) {
+        if (cast_walk_next(&walk, &entry) <= 0 ||
+            fstatat(entry.directory, entry.name, &st, AT_SYMLINK_NOFOLLOW))
+            continue;
+        if (S_ISDIR(st.st_mode))
+            measure_directory(&walk, entry.directory, entry.name);
+        *files += S_ISREG(st.st_mode) || S_ISLNK(st.st_mode);
+        *bytes += S_ISREG(st.st_mode) ? stored_bytes(&st) : 0;
+    }
+    cast_walk_destroy(&walk);
+}
