@@ -3,4 +3,4 @@ bin_fanwire_SOURCES = contrib/cli/cli.c contrib/cli/cli.h contrib/cli/info.c con
 	contrib/cli/run.c contrib/cli/perf/mcast.c contrib/cli/perf/perf.c contrib/cli/perf/perf.h \
 	contrib/cli/perf/report.c
 bin_fanwire_CPPFLAGS = $(AM_CPPFLAGS) $(JANSSON_CFLAGS)
-bin_fanwire_LDADD = libfanwire.la $(JANSSON_LIBS)
+bin_fanwire_LDADD = contrib/cli/libcast.la libfanwire.la $(JANSSON_LIBS)

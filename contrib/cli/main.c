@@ -9,6 +9,7 @@ static const struct {
     const char *name, *title, *help;
     int (*run)(int argc, char **argv);
 } commands[] = {
+    {"cast", "fanwire cast", "copy a file or directory from rank 0 to every member", cli_cast},
     {"run", "fanwire run", "start the members of a job on this machine", cli_run},
     {"info", "fanwire info", "show plugins, devices and options", cli_info},
     {"perf", "fanwire perf", "measure speed, with the data checked", cli_perf},

@@ -2,16 +2,12 @@
 #include "contrib/cli/cli.h"
 #include "member.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <getopt.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/eventfd.h>
 #include <sys/resource.h>
-#include <sys/signalfd.h>
 #include <unistd.h>
 
 enum {
@@ -19,7 +15,7 @@ enum {
 };
 
 static const char help[] =
-    "Usage: fanwire cast SRC DST\n"
+    "usage: fanwire cast SRC DST\n"
     "\n"
     "Copies a file or a directory from rank 0 to every member of the job. Run the\n"
     "same command on each member. Rank 0 reads SRC; every rank writes DST, unless\n"
@@ -54,37 +50,44 @@ static int parse(int argc, char **argv)
 }
 
 /* Before any thread starts, so that all inherit the mask. */
-static int catch_signals(void)
+static void block_signals(sigset_t *set)
 {
     struct sigaction hangup;
-    sigset_t set;
 
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    sigemptyset(&set);
-    sigaddset(&set, SIGINT);
-    sigaddset(&set, SIGTERM);
+    sigemptyset(set);
+    sigaddset(set, SIGINT);
+    sigaddset(set, SIGTERM);
     if (!sigaction(SIGHUP, NULL, &hangup) && hangup.sa_handler != SIG_IGN) /* as under nohup */
-        sigaddset(&set, SIGHUP);
-    sigprocmask(SIG_BLOCK, &set, NULL);
-    return signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
+        sigaddset(set, SIGHUP);
+    sigprocmask(SIG_BLOCK, set, NULL);
+}
+
+/* With nothing left to clean up, a new signal may cut a slow farewell short. */
+static void unblock_signals(const sigset_t *set)
+{
+    while (sigtimedwait(set, NULL, &(struct timespec){0}) > 0)
+        continue;
+    pthread_sigmask(SIG_UNBLOCK, set, NULL);
 }
 
 /* Returns how many descriptors the process may have. */
-static size_t raise_descriptor_limit(int any_fd)
+static size_t raise_descriptor_limit(void)
 {
     struct rlimit limit;
     size_t used;
+    int fd;
 
     getrlimit(RLIMIT_NOFILE, &limit);
     limit.rlim_cur = limit.rlim_max;
     setrlimit(RLIMIT_NOFILE, &limit);
     getrlimit(RLIMIT_NOFILE, &limit);
-    /* Once there are threads, each growth of the table stalls for an RCU grace period. */
+    /* Grow the table now: once there are threads, each growth stalls for an RCU grace period. */
     used = limit.rlim_cur < 2 * MAX_DESCRIPTORS ? limit.rlim_cur : 2 * MAX_DESCRIPTORS;
-    any_fd = fcntl(any_fd, F_DUPFD_CLOEXEC, (int)used - 1);
-    if (any_fd >= 0)
-        close(any_fd);
+    fd = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, (int)used - 1);
+    if (fd >= 0)
+        close(fd);
     return limit.rlim_cur;
 }
 
@@ -118,42 +121,29 @@ static bool take_part(struct cast_member *member, const char *source, const char
     return succeeded;
 }
 
-static bool run(struct cast_member *member, const char *source, const char *pattern)
-{
-    size_t limit = raise_descriptor_limit(member->wake);
-    fanwire_config *config = cli_config();
-    bool succeeded;
-
-    cast_ring_init(&member->ring, member->wake);
-    fanwire_config_set(config, "progress", "thread");
-    fanwire_config_set_message_handler(config, cast_on_message, member);
-    member->context = cli_open(config);
-    if (!member->context)
-        return false;
-    succeeded = take_part(member, source, pattern, limit);
-    fanwire_close(member->context);
-    cast_roll_destroy(&member->roll);
-    return succeeded;
-}
-
 int cli_cast(int argc, char **argv)
 {
     struct cast_member member = {.start = cli_now()};
     int status = parse(argc, argv);
+    fanwire_config *config;
+    bool succeeded;
+    size_t limit;
 
     if (status >= 0)
         return status;
-    member.signals = catch_signals();
-    member.wake = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-    if (member.signals < 0 || member.wake < 0) {
-        cli_error("cannot start: %s", strerror(errno));
+    block_signals(&member.signals);
+    limit = raise_descriptor_limit();
+    config = cli_config();
+    fanwire_config_set(config, "progress", "thread");
+    fanwire_config_set_message_handler(config, cast_on_message, &member);
+    member.context = cli_open(config);
+    if (!member.context)
         return CLI_FAILED;
-    }
-    if (run(&member, argv[optind], argv[optind + 1]))
-        status = 0;
-    else
-        status = member.interrupted ? 128 + member.interrupted : CLI_FAILED;
-    close(member.signals);
-    close(member.wake);
-    return status;
+    succeeded = take_part(&member, argv[optind], argv[optind + 1], limit);
+    unblock_signals(&member.signals);
+    fanwire_close(member.context);
+    cast_roll_destroy(&member.roll);
+    if (succeeded)
+        return 0;
+    return member.interrupted ? 128 + member.interrupted : CLI_FAILED;
 }

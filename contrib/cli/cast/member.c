@@ -2,13 +2,7 @@
 
 #include "progress.h"
 
-#include <errno.h>
-#include <poll.h>
-#include <signal.h>
 #include <string.h>
-#include <sys/eventfd.h>
-#include <sys/signalfd.h>
-#include <unistd.h>
 
 enum {
     TICK_MS = 100,
@@ -20,29 +14,26 @@ void cast_on_message(void *user, uint32_t from, const void *data, size_t length)
     const uint8_t *bytes = data;
     struct cast_error cause;
 
-    if (!length)
+    if (!length || (bytes[0] != CAST_COMPLETE && bytes[0] != CAST_FAILED))
         return;
     cast_adopt_text(&cause, bytes + 1, length - 1);
-    if (from == 0)
-        cast_ring_break(&member->ring, FANWIRE_NOBODY, cause.text);
-    else if (bytes[0] == CAST_COMPLETE)
-        cast_roll_mark(&member->roll, from, CAST_COMPLETE);
-    else if (cast_roll_mark(&member->roll, from, CAST_FAILED) && cause.text[0])
+    if (cast_roll_mark(&member->roll, from, bytes[0]) && cause.text[0])
         cast_say("rank %u failed: %s", from, cause.text);
-    eventfd_write(member->wake, 1);
 }
 
-void cast_tell(struct cast_member *member, uint32_t peer, enum cast_outcome outcome,
-               const char *cause)
+/* Closing would wait for a rank 0 that is owed a message and has not appeared, or never will. */
+static void tell_rank_0(struct cast_member *member, enum cast_outcome outcome, const char *cause)
 {
+    const struct cast_ring *ring = &member->ring;
     uint8_t message[1 + CAST_MAX_TEXT] = {(uint8_t)outcome};
     size_t length = strnlen(cause, CAST_MAX_TEXT);
 
     memcpy(message + 1, cause, length);
-    fanwire_send(member->context, peer, message, 1 + length);
+    if (ring->started && !(ring->broken && ring->suspect == 0))
+        fanwire_send(member->context, 0, message, 1 + length);
 }
 
-/* Only the first report counts. Rank 0 is told the cause only if it is this member's own. */
+/* Only the first report counts. Rank 0 repeats the cause only if it is this member's own. */
 static void report(struct cast_member *member, enum cast_outcome outcome, const char *cause,
                    bool own)
 {
@@ -50,11 +41,9 @@ static void report(struct cast_member *member, enum cast_outcome outcome, const 
         return;
     if (outcome == CAST_FAILED && (member->rank || own))
         cast_say("%s", cause);
-    if (member->rank)
-        cast_tell(member, 0, outcome, own ? cause : "");
-    else
-        cast_roll_mark(&member->roll, 0, outcome);
-    eventfd_write(member->wake, 1);
+    tell_rank_0(member, outcome, own ? cause : "");
+    cast_roll_mark(&member->roll, member->rank, outcome);
+    fanwire_wake(member->context);
 }
 
 static void finish_writing(struct cast_member *member)
@@ -82,6 +71,9 @@ static void *write_destination(void *argument)
     size_t length;
 
     while (!failed && (segment = cast_ring_next(&member->ring, &length))) {
+        /* From now on rank 0 watches us itself, and the last report need not wait to connect. */
+        if (member->unpacker.decoder.state == CAST_AT_START)
+            tell_rank_0(member, CAST_PENDING, "");
         failed = cast_unpack(&member->unpacker, segment, length);
         cast_ring_release(&member->ring);
     }
@@ -90,7 +82,7 @@ static void *write_destination(void *argument)
     while (cast_ring_next(&member->ring, &length))
         cast_ring_release(&member->ring);
     member->writer_done = true;
-    eventfd_write(member->wake, 1);
+    fanwire_wake(member->context);
     return NULL;
 }
 
@@ -135,35 +127,42 @@ static void interrupt(struct cast_member *member, int signal)
     member->unpacker.stop = true;
 }
 
-void cast_sleep(struct cast_member *member)
-{
-    struct pollfd fds[] = {{member->wake, POLLIN, 0}, {member->signals, POLLIN, 0}};
-    struct signalfd_siginfo info;
-    eventfd_t count;
+struct condition {
+    struct cast_member *member;
+    bool (*over)(const struct cast_member *member);
+};
 
-    poll(fds, 2, TICK_MS);
-    eventfd_read(member->wake, &count);
-    if (read(member->signals, &info, sizeof(info)) > 0 && !member->interrupted)
-        interrupt(member, (int)info.ssi_signo);
+static bool is_met(void *argument)
+{
+    const struct condition *condition = argument;
+
+    cast_ring_poll(&condition->member->ring);
+    return condition->over(condition->member);
 }
 
-fanwire_status cast_peer_status(struct cast_member *member, uint32_t peer)
+bool cast_wait(struct cast_member *member, bool (*over)(const struct cast_member *member))
 {
-    struct fanwire_peer_info info = {.size = sizeof(info)};
+    struct condition condition = {member, over};
+    int signal;
 
-    return fanwire_peer_info(member->context, peer, &info) ? FANWIRE_OK : info.status;
+    fanwire_wait(member->context, is_met, &condition, TICK_MS);
+    signal = sigtimedwait(&member->signals, NULL, &(struct timespec){0});
+    if (signal > 0 && !member->interrupted)
+        interrupt(member, signal);
+    return over(member);
+}
+
+static bool is_released(const struct cast_member *member)
+{
+    return member->writer_done && member->ring.broken;
 }
 
 bool cast_receive(struct cast_member *member)
 {
-    cast_ring_open(&member->ring, member->context);
+    cast_ring_open(&member->ring, member->context, false);
     cast_start_writer(member);
-    while (!member->writer_done) {
-        cast_sleep(member);
-        /* Others leave when they have everything, but rank 0 stays until we have reported. */
-        if (cast_peer_status(member, 0) == FANWIRE_ERR_PEER_LEFT)
-            cast_ring_break(&member->ring, 0, "rank 0 has left");
-    }
+    while (!cast_wait(member, is_released))
+        continue;
     cast_join_writer(member);
     return member->complete;
 }

@@ -2,8 +2,6 @@
 
 #include "stream.h"
 
-#include <sys/eventfd.h>
-
 enum {
     TAG_LAST = 1,
 };
@@ -28,7 +26,7 @@ void cast_ring_break(struct cast_ring *ring, uint32_t suspect, const char *cause
         ring->broken = true;
     }
     unlock_changed(ring);
-    eventfd_write(ring->wake, 1);
+    fanwire_wake(ring->context);
 }
 
 static void check(struct cast_ring *ring, fanwire_status status)
@@ -60,6 +58,7 @@ static void on_incoming(void *user, const struct fanwire_object *object)
         cast_ring_break(ring, object->sender, "rank 0 is not running this version of cast");
         return;
     }
+    ring->started = true;
     pthread_mutex_lock(&ring->lock);
     if (!ring->broken)
         ring->announced++;
@@ -97,21 +96,10 @@ static void on_completion(void *user, const struct fanwire_object *object,
         ring->bytes_delivered += object->length;
         ring->all_delivered = object->tag == TAG_LAST;
         unlock_changed(ring);
-        if (ring->all_delivered)
-            eventfd_write(ring->wake, 1);
     }
 }
 
-void cast_ring_init(struct cast_ring *ring, int wake)
-{
-    *ring = (struct cast_ring){
-        .wake = wake,
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-        .changed = PTHREAD_COND_INITIALIZER,
-    };
-}
-
-void cast_ring_open(struct cast_ring *ring, fanwire_context *context)
+void cast_ring_open(struct cast_ring *ring, fanwire_context *context, bool no_writer)
 {
     struct fanwire_group_params params = {
         .size = sizeof(params),
@@ -123,13 +111,25 @@ void cast_ring_open(struct cast_ring *ring, fanwire_context *context)
     };
     void *memory = NULL;
 
-    ring->sender = fanwire_rank(context) == 0;
+    *ring = (struct cast_ring){
+        .context = context,
+        .sender = fanwire_rank(context) == 0,
+        .no_writer = no_writer,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .changed = PTHREAD_COND_INITIALIZER,
+    };
     check(ring, fanwire_region_allocate(context, (size_t)CAST_SLOTS * CAST_MAX_SEGMENT,
                                         ring->sender ? FANWIRE_READ : FANWIRE_READ | FANWIRE_WRITE,
                                         &memory, &ring->region));
     ring->memory = memory;
     if (!ring->broken)
         check(ring, fanwire_group_create(context, &params, &ring->group));
+}
+
+void cast_ring_poll(struct cast_ring *ring)
+{
+    if (!ring->broken)
+        check(ring, fanwire_group_status(ring->group));
 }
 
 void cast_ring_close(struct cast_ring *ring)

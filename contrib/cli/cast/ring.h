@@ -16,9 +16,9 @@ enum {
 };
 
 struct cast_ring {
-    int wake;       /* an eventfd, signalled when the ring breaks or has delivered everything */
     bool no_writer; /* nothing will call cast_ring_next */
 
+    fanwire_context *context;
     fanwire_group *group;
     fanwire_region *region;
     uint8_t *memory;
@@ -32,6 +32,7 @@ struct cast_ring {
     uint64_t delivered;           /* at the sender */
     bool ended;                   /* the last segment is filled */
 
+    atomic_bool started; /* rank 0 has been heard from */
     _Atomic uint64_t bytes_filled, bytes_delivered;
     atomic_bool all_delivered;
     atomic_bool broken; /* no more segments will come; the next two are then set for good */
@@ -39,12 +40,12 @@ struct cast_ring {
     uint32_t suspect;
 };
 
-/* Makes the ring ready for cast_ring_break and cast_ring_close. */
-void cast_ring_init(struct cast_ring *ring, int wake);
-
 /* Joins the job's group, or breaks the ring. */
-void cast_ring_open(struct cast_ring *ring, fanwire_context *context);
+void cast_ring_open(struct cast_ring *ring, fanwire_context *context, bool no_writer);
 void cast_ring_close(struct cast_ring *ring);
+
+/* Breaks the ring if a member has left, which between two segments no callback tells. */
+void cast_ring_poll(struct cast_ring *ring);
 
 /* Ends all waiting. Only the first call counts. */
 void cast_ring_break(struct cast_ring *ring, uint32_t suspect, const char *cause);

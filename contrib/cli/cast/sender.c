@@ -50,60 +50,56 @@ static bool open_source(struct cast_source *source, const char *destination)
     return false;
 }
 
+/* Once the whole stream is out, a member's end no longer stops the others. */
 static void mark_the_gone(struct cast_member *member)
 {
-    for (uint32_t rank = 1; rank < member->roll.size; rank++) {
-        fanwire_status status = FANWIRE_OK;
+    const struct cast_ring *ring = &member->ring;
 
-        if (member->roll.outcomes[rank] == CAST_PENDING)
-            status = cast_peer_status(member, rank);
-        if (status && cast_roll_mark(&member->roll, rank, CAST_FAILED))
-            cast_say("rank %u is gone: %s", rank, fanwire_strerror(status));
+    for (uint32_t rank = 1; rank < member->roll.size; rank++) {
+        struct fanwire_peer_info info = {.size = sizeof(info)};
+
+        fanwire_peer_info(member->context, rank, &info);
+        if ((info.status || rank == ring->suspect) &&
+            cast_roll_mark(&member->roll, rank, CAST_FAILED))
+            cast_say("rank %u is gone: %s", rank,
+                     rank == ring->suspect ? ring->cause.text : fanwire_strerror(info.status));
     }
 }
 
-static bool is_over(struct cast_member *member)
+static bool was_cut_short(const struct cast_member *member)
 {
-    const struct cast_ring *ring = &member->ring;
+    return member->interrupted || (member->ring.broken && !member->ring.all_delivered);
+}
+
+static bool is_over(const struct cast_member *member)
+{
     const struct cast_roll *roll = &member->roll;
 
-    if (member->interrupted)
-        return true;
-    /* Whoever has the whole stream finishes alone, and is worth waiting for. */
-    if (ring->broken && !ring->all_delivered)
-        return ring->no_writer || member->writer_done;
-    return !roll->counts[CAST_PENDING] && (ring->all_delivered || !roll->counts[CAST_COMPLETE]);
+    if (was_cut_short(member))
+        return member->ring.no_writer || member->writer_done;
+    if (roll->counts[CAST_PENDING])
+        return false;
+    /* If nobody can write, there is no point in sending the rest. */
+    return member->ring.all_delivered ||
+           (roll->counts[CAST_FAILED] && roll->counts[CAST_COMPLETE] == member->ring.no_writer);
 }
 
 static void watch(struct sender *sender)
 {
     struct cast_member *member = sender->member;
     const struct cast_ring *ring = &member->ring;
-    double checked = cli_now();
 
-    while (!is_over(member)) {
-        uint64_t delivered = ring->bytes_delivered;
-        uint64_t filled = ring->bytes_filled;
+    while (!cast_wait(member, is_over)) {
+        double delivered = (double)ring->bytes_delivered;
+        double filled = (double)ring->bytes_filled;
 
         cast_progress_update(&sender->progress,
-                             filled > delivered ? (double)delivered / (double)filled : filled > 0);
-        cast_sleep(member);
-        if (ring->all_delivered && cli_now() - checked > 0.05) {
+                             filled > delivered ? delivered / filled : filled > 0);
+        if (ring->all_delivered && ring->broken)
             mark_the_gone(member);
-            checked = cli_now();
-        }
     }
-}
-
-/* Members that the library has nothing to tell, between two segments, learn the cause from us. */
-static void give_up(struct cast_member *member)
-{
-    const struct cast_ring *ring = &member->ring;
-
-    cast_say("%s", ring->cause.text);
-    for (uint32_t rank = 1; ring->bytes_delivered && rank < member->roll.size; rank++)
-        if (member->roll.outcomes[rank] == CAST_PENDING && rank != ring->suspect)
-            cast_tell(member, rank, CAST_FAILED, ring->cause.text);
+    if (was_cut_short(member))
+        cast_say("%s", ring->cause.text);
 }
 
 static bool conclude(const struct sender *sender)
@@ -137,8 +133,7 @@ bool cast_send(struct cast_member *member, const char *path)
     pthread_t reader;
     bool reading;
 
-    ring->no_writer = open_source(&sender.source, member->unpacker.path);
-    cast_ring_open(ring, member->context);
+    cast_ring_open(ring, member->context, open_source(&sender.source, member->unpacker.path));
     if (!sender.source.error.text[0])
         cast_progress_start(&sender.progress, &sender.source);
     reading = cast_start_thread(member, &reader, read_source, &sender);
@@ -149,8 +144,6 @@ bool cast_send(struct cast_member *member, const char *path)
 
     watch(&sender);
 
-    if (ring->broken && (member->interrupted || !ring->all_delivered))
-        give_up(member);
     sender.source.stop = true;
     cast_ring_break(ring, FANWIRE_NOBODY, "the cast is over");
     if (reading)
