@@ -376,9 +376,24 @@ static bool receive(struct fw_peer *peer, const struct fanwire_frame *frame)
 
 void fw_channel_receive(struct fw_peer *peer, const struct fanwire_frame *frame)
 {
+    fw_holds_pass(peer);
     if (!receive(peer, frame))
         fw_peer_fail(peer, FANWIRE_ERR_PROTOCOL,
                      "a frame from member %u is malformed, or there is no memory for it", peer->id);
+}
+
+/* The plugin asks anew in every poll, which is what makes revoking a region a fence. */
+static void *place_piece(struct fw_peer *peer, struct header *header, size_t offset, size_t *length)
+{
+    uint64_t start;
+    const fanwire_region *region =
+        fw_emulate_target(peer, header->kind, &header->head, offset + *length, &start);
+    struct iovec span = {NULL, *length};
+
+    if (region)
+        span = fw_region_span(region, start + offset, *length);
+    *length = span.iov_len;
+    return span.iov_base;
 }
 
 void *fw_channel_place(const struct fanwire_host *host, void *user,
@@ -393,8 +408,24 @@ void *fw_channel_place(const struct fanwire_host *host, void *user,
     if (peer->link.closing || header.head.bad)
         return NULL;
     if (is_piece(header.kind))
-        return fw_emulate_place(peer, header.kind, &header.head, offset, length);
+        return place_piece(peer, &header, offset, length);
     place =
         fw_inbox_place(&peer->channel.inbox, header.position, frame->payload_length, INBOX_LIMIT);
     return place ? place + offset : NULL;
+}
+
+/* The inbox moves as it grows, so only pieces are held. */
+void *fw_channel_hold(const struct fanwire_host *host, void *user,
+                      const struct fanwire_frame *frame, uint64_t index)
+{
+    struct fw_peer *peer = user;
+    struct header header = decode(frame);
+    fanwire_region *region;
+    uint64_t start;
+
+    (void)host;
+    if (peer->link.closing || header.head.bad || !is_piece(header.kind))
+        return NULL;
+    region = fw_emulate_target(peer, header.kind, &header.head, frame->payload_length, &start);
+    return region ? fw_hold(peer, index, region, start, frame->payload_length) : NULL;
 }

@@ -169,27 +169,27 @@ static struct fw_transfer *find_get(struct fw_peer *peer, const struct got_piece
     return NULL;
 }
 
-/* The plugin asks anew in every poll, which is what makes revoking a region a fence. */
-void *fw_emulate_place(struct fw_peer *peer, unsigned kind, struct fw_reader *head, size_t offset,
-                       size_t *length)
+fanwire_region *fw_emulate_target(struct fw_peer *peer, unsigned kind, struct fw_reader *head,
+                                  size_t length, uint64_t *start)
 {
-    struct iovec span = {NULL, *length};
+    fanwire_region *region = NULL;
 
     if (kind == FW_FRAME_PUT) {
         struct put_piece piece = read_put(head);
-        fanwire_region *region;
 
-        if (!find_target(peer, &piece, offset + *length, &region))
-            span = fw_region_span(region, piece.offset + offset, *length);
+        *start = piece.offset;
+        if (find_target(peer, &piece, length, &region))
+            return NULL;
     } else {
         struct got_piece piece = read_got(head);
-        const struct fw_transfer *get = find_get(peer, &piece, offset + *length);
+        const struct fw_transfer *get = find_get(peer, &piece, length);
 
-        if (get)
-            span = fw_region_span(get->local, get->local_offset + piece.offset + offset, *length);
+        if (get) {
+            *start = get->local_offset + piece.offset;
+            region = get->local;
+        }
     }
-    *length = span.iov_len;
-    return span.iov_base;
+    return region;
 }
 
 static bool on_put(struct fw_peer *peer, struct fw_reader *head, size_t length)

@@ -123,6 +123,7 @@ void fw_link_closed(struct fw_peer *peer)
     peer->link.ep = NULL;
     peer->link.closing = false;
     fw_grants_end(peer);
+    fw_holds_end(peer);
     fw_peer_touch(peer);
 }
 

@@ -9,8 +9,8 @@ core_libcore_la_CPPFLAGS = $(AM_CPPFLAGS) $(SODIUM_CFLAGS)
 core_libcore_la_LIBADD = $(SODIUM_LIBS)
 core_libcore_la_SOURCES = core/access.c core/base.c core/base.h core/bell.c core/bell.h \
 	core/catalog.c core/catalog.h core/channel.c core/component.h core/config.c core/config.h \
-	core/context.c core/context.h core/copy.c core/emulate.c core/env.c core/env.h core/host.c \
-	core/inbox.c core/inbox.h core/inspect.c core/keys.c core/link.c core/loader.c \
+	core/context.c core/context.h core/copy.c core/emulate.c core/env.c core/env.h core/hold.c \
+	core/host.c core/inbox.c core/inbox.h core/inspect.c core/keys.c core/link.c core/loader.c \
 	core/message.c core/options.c core/peer.c core/peer.h core/progress.c core/region.c \
 	core/region.h core/route.c core/transfer.c core/transfer.h core/value.c core/value.h \
 	core/wire.h core/worker.c core/control/bootstrap.c core/control/connection.c \

@@ -110,6 +110,7 @@ static struct fw_peer *peer_new(fanwire_context *context, uint32_t id)
     TAILQ_INIT(&peer->access.gets);
     TAILQ_INIT(&peer->access.key_list);
     TAILQ_INIT(&peer->access.grants);
+    TAILQ_INIT(&peer->access.holds);
     TAILQ_INSERT_TAIL(&context->peers, peer, all);
     return peer;
 }

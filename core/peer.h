@@ -87,6 +87,7 @@ struct fw_channel {
 };
 
 TAILQ_HEAD(fw_transfer_list, fw_transfer);
+TAILQ_HEAD(fw_hold_list, fw_hold);
 
 struct fw_access {
     struct fw_transfer_list waiting;    /* ours, not yet wholly posted */
@@ -98,6 +99,8 @@ struct fw_access {
     struct fw_idmap keys;      /* to the peer's regions */
     TAILQ_HEAD(, fw_key) key_list;
     TAILQ_HEAD(, fw_grant) grants; /* of ours */
+    struct fw_hold_list holds;     /* in the order of their frames */
+    uint64_t arrivals;             /* frames, on the present endpoint */
 };
 
 struct fw_peer {
@@ -180,6 +183,8 @@ void fw_channel_flush(struct fw_peer *peer);
 void fw_channel_abandon(struct fw_peer *peer);
 void *fw_channel_place(const struct fanwire_host *host, void *user,
                        const struct fanwire_frame *frame, size_t offset, size_t *length);
+void *fw_channel_hold(const struct fanwire_host *host, void *user,
+                      const struct fanwire_frame *frame, uint64_t index);
 void fw_channel_receive(struct fw_peer *peer, const struct fanwire_frame *frame);
 void fw_channel_done(struct fw_peer *peer, struct fanwire_op *op, fanwire_status status);
 

@@ -55,6 +55,7 @@ static fanwire_status region_new(fanwire_context *context, size_t ranges, unsign
     region->users = 1;
     region->fd = -1;
     TAILQ_INIT(&region->grants);
+    TAILQ_INIT(&region->holds);
     context->free_slot = slot->next_free;
     *out = slot->region = region;
     return FANWIRE_OK;
@@ -211,6 +212,7 @@ void fw_region_revoke(fanwire_region *region, bool fence, bool *released, struct
     region->on_release = task;
     /* Deregistration fences a root. A window shares its root's keys, so its endpoints must go. */
     fw_grants_revoke(region, fence && region->root != region);
+    fw_holds_revoke(region);
     fw_region_drop(region);
 }
 

@@ -29,11 +29,12 @@ struct fanwire_region {
     fanwire_region *root;
     uint64_t base;
 
-    unsigned users; /* one until it is revoked, and one for each window, transfer and fence */
+    unsigned users; /* one until it is revoked, and one for each window, transfer, hold and fence */
     bool revoked;
     struct fw_task *on_release;
     bool *released;
     TAILQ_HEAD(, fw_grant) grants;
+    struct fw_hold_list holds;
 
     bool lasting; /* it serves more than one operation, so registering it pays sooner */
     int fd;       /* behind memory that the core has allocated; or -1 */
@@ -104,6 +105,16 @@ bool fw_key_receive(struct fw_peer *peer, unsigned kind, struct fw_reader *head,
 void fw_keys_forget(struct fw_peer *peer);
 void fw_grants_end(struct fw_peer *peer);
 void fw_grants_revoke(fanwire_region *region, bool fence);
+
+/* hold.c */
+
+/* Lends bytes to the peer's endpoint for its frame `index`. NULL if they are not contiguous. */
+void *fw_hold(struct fw_peer *peer, uint64_t index, fanwire_region *region, uint64_t offset,
+              size_t length);
+/* The endpoint's next frame has arrived; the endpoint has closed. */
+void fw_holds_pass(struct fw_peer *peer);
+void fw_holds_end(struct fw_peer *peer);
+void fw_holds_revoke(const fanwire_region *region);
 
 /* copy.c */
 void fw_copy_past_cache(void *to, const void *from, size_t length);

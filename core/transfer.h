@@ -57,8 +57,9 @@ void fw_transfer_end(struct fw_transfer *transfer, fanwire_status status);
 
 /* emulate.c */
 bool fw_emulate_issue(struct fw_transfer *transfer);
-void *fw_emulate_place(struct fw_peer *peer, unsigned kind, struct fw_reader *head, size_t offset,
-                       size_t *length);
+/* The region in which a piece of `length` bytes lands, from *start on; NULL if it is dropped. */
+fanwire_region *fw_emulate_target(struct fw_peer *peer, unsigned kind, struct fw_reader *head,
+                                  size_t length, uint64_t *start);
 bool fw_emulate_receive(struct fw_peer *peer, unsigned kind, struct fw_reader *head, size_t length);
 
 #endif

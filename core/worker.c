@@ -26,6 +26,7 @@ fanwire_status fw_workers_init(fanwire_context *context)
             worker->plugin = &transport->plugin;
             worker->host = transport->host;
             worker->host.table.place = fw_channel_place;
+            worker->host.table.hold = fw_channel_hold;
             context->least_payload = fw_min(context->least_payload, device->info.max_payload);
             context->worker_count++;
         }

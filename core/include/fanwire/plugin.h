@@ -137,6 +137,16 @@ struct fanwire_host {
      */
     void *(*place)(const struct fanwire_host *host, void *user, const struct fanwire_frame *frame,
                    size_t offset, size_t *length);
+
+    /*
+     * For a plugin whose payloads land while it is not looking. Called only inside poll, in any
+     * order, at most once for a frame with a payload and before `place` is asked about it; `index`
+     * frames come before that one on the endpoint. Returns where the whole payload goes, which
+     * lasts until the frame's RECEIVED or the endpoint's CLOSED and takes the place of `place`; or
+     * NULL, and then the plugin keeps the payload until it is the frame's turn for `place`.
+     */
+    void *(*hold)(const struct fanwire_host *host, void *user, const struct fanwire_frame *frame,
+                  uint64_t index);
 };
 
 enum fanwire_memory_kind {
