@@ -78,12 +78,13 @@ static void handle(const struct fanwire_event *event)
         fw_channel_done(peer, event->op, event->status);
     } else if (event->kind == FANWIRE_EVENT_CLOSED) {
         fw_link_closed(peer);
+    } else if (event->kind == FANWIRE_EVENT_NOTICE && !peer->status) {
+        /* Also from an endpoint that is closing: unlike a frame, it will not be sent again. */
+        fw_transfer_notice(peer, event->notice);
     } else if (peer->link.closing || peer->status) {
         return;
     } else if (event->kind == FANWIRE_EVENT_RECEIVED) {
         fw_channel_receive(peer, &event->frame);
-    } else if (event->kind == FANWIRE_EVENT_NOTICE) {
-        fw_transfer_notice(peer, event->notice);
     } else if (event->kind == FANWIRE_EVENT_WRITABLE) {
         peer->channel.blocked = false;
         fw_peer_touch(peer);

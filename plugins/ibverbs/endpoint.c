@@ -16,22 +16,29 @@ enum {
 
 /*
  * The fence. Unlike a flush, destroying the queue pair waits for nothing from the peer or from the
- * completion queue. Completions that it leaves behind still point into the endpoint.
+ * completion queue. Some drivers then discard its completions, so those are collected first. Others
+ * leave late ones behind, which still point into the endpoint.
  */
 static void stop(struct fanwire_ep *ep)
 {
     const struct fanwire_host *host = ep->worker->host;
-    int error = ep->qp ? ibv_destroy_qp(ep->qp) : 0;
+    int error;
 
-    /* That happens only when the adapter is gone, which is a fence too. */
-    if (error)
+    if (!ep->qp)
+        return;
+    ib_flush(ep->worker);
+    ibv_modify_qp(ep->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
+    ib_harvest(ep->worker);
+    /* This fails only when the adapter is gone, which is a fence too. */
+    if ((error = ibv_destroy_qp(ep->qp)))
         host->log(host, FANWIRE_LOG_WARN, "cannot destroy a queue pair: %s", strerror(error));
     ep->qp = NULL;
 }
 
 static void destroy(struct fanwire_ep *ep)
 {
-    stop(ep);
+    if (ep->qp)
+        ibv_destroy_qp(ep->qp);
     if (ep->mr)
         ibv_dereg_mr(ep->mr);
     if (ep->out.ring)
@@ -193,13 +200,12 @@ void ib_ep_schedule(struct fanwire_ep *ep)
 
 void ib_ep_close(struct fanwire_ep *ep)
 {
-    ib_flush(ep->worker);
-    stop(ep);
     ep->state = IB_CLOSING;
+    stop(ep);
     ib_ep_schedule(ep);
 }
 
-/* The queue pair stays until its turn, since destroying it may discard completions. */
+/* The queue pair stays until the endpoint's turn: destroying it waits for events being read. */
 void ib_ep_fail(struct fanwire_ep *ep, fanwire_status status, const char *format, ...)
 {
     va_list args;
@@ -225,7 +231,9 @@ void ib_ep_take_turn(struct fanwire_ep *ep, struct ib_batch *batch)
     /* The two queues go first in turn, so that neither can keep the other out of the batch. */
     if ((ep->output_first = !ep->output_first))
         ib_retire(ep, batch);
-    if (ep->state == IB_LIVE || ep->state == IB_FAILING)
+    if (ep->state == IB_CLOSING)
+        ib_salvage_notices(ep, batch);
+    else if (ep->state == IB_LIVE || ep->state == IB_FAILING)
         ib_receive(ep, batch);
     ib_retire(ep, batch);
     if (ep->state == IB_LIVE) {

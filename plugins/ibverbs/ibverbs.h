@@ -184,6 +184,7 @@ void ib_report_writable(struct fanwire_ep *ep, struct ib_batch *batch);
 /* receive.c */
 int ib_post_receives(struct fanwire_ep *ep);
 void ib_receive(struct fanwire_ep *ep, struct ib_batch *batch);
+void ib_salvage_notices(struct fanwire_ep *ep, struct ib_batch *batch);
 
 /* memory.c */
 fanwire_status ib_mr_reg(struct fanwire_worker *worker, const struct fanwire_memory *memory,
@@ -196,6 +197,7 @@ fanwire_status ib_rkey_import(struct fanwire_ep *ep, const struct fanwire_blob *
 void ib_rkey_release(struct fanwire_rkey *rkey);
 
 /* progress.c */
+void ib_harvest(struct fanwire_worker *worker);
 size_t ib_poll(struct fanwire_worker *worker, struct fanwire_event *events, size_t capacity);
 bool ib_arm(struct fanwire_worker *worker, int *fd);
 

@@ -99,7 +99,7 @@ static void note_arrival(struct ib_slot *slot, const struct ibv_wc *completion)
     struct ib_input *in = &slot->ep->in;
 
     /* After a message that was refused, none may be delivered. */
-    if (slot != &in->slots[in->arrived % IB_RECEIVE_DEPTH] || !slot->ep->qp)
+    if (slot != &in->slots[in->arrived % IB_RECEIVE_DEPTH])
         return;
     slot->receive.length = completion->byte_len;
     slot->receive.immediate = completion->wc_flags & IBV_WC_WITH_IMM ? completion->imm_data : 0;
@@ -126,7 +126,7 @@ static void note_completion(const struct ibv_wc *completion)
  * Empties every completion queue, which ends because nothing is posted meanwhile. After that no
  * completion refers to an endpoint that had been stopped before, and it can be freed.
  */
-static void harvest(struct fanwire_worker *worker)
+void ib_harvest(struct fanwire_worker *worker)
 {
     struct ibv_wc completions[HARVEST_SIZE];
     int count;
@@ -148,7 +148,7 @@ size_t ib_poll(struct fanwire_worker *worker, struct fanwire_event *events, size
     struct ib_batch batch = {events, events + capacity};
     struct fanwire_ep *ep;
 
-    harvest(worker);
+    ib_harvest(worker);
     while (ib_has_room(&batch) && (ep = TAILQ_FIRST(&worker->busy))) {
         TAILQ_REMOVE(&worker->busy, ep, busy);
         ep->is_busy = false;
@@ -171,6 +171,6 @@ bool ib_arm(struct fanwire_worker *worker, int *fd)
             fail_all(worker, strerror(error));
     }
     /* What completed before the request raises no event. */
-    harvest(worker);
+    ib_harvest(worker);
     return TAILQ_EMPTY(&worker->busy);
 }

@@ -82,6 +82,12 @@ static fanwire_status take_frames(struct fanwire_ep *ep, const struct ib_slot *s
     return FANWIRE_OK;
 }
 
+static void report_notice(struct fanwire_ep *ep, const struct ib_slot *slot, struct ib_batch *batch)
+{
+    ib_report(batch, ep, FANWIRE_EVENT_NOTICE, FANWIRE_OK)->notice =
+        le32toh(slot->receive.immediate);
+}
+
 /* What the arrivals of one turn are worth, once their receives have been posted again. */
 struct earnings {
     uint32_t ours, theirs;
@@ -95,8 +101,7 @@ static fanwire_status take(struct fanwire_ep *ep, const struct ib_slot *slot,
     uint32_t returned;
 
     if (slot->receive.is_notice && ep->connected) {
-        ib_report(batch, ep, FANWIRE_EVENT_NOTICE, FANWIRE_OK)->notice =
-            le32toh(slot->receive.immediate);
+        report_notice(ep, slot, batch);
         credits->theirs++;
         return FANWIRE_OK;
     }
@@ -136,4 +141,17 @@ void ib_receive(struct fanwire_ep *ep, struct ib_batch *batch)
         ib_ep_fail(ep, FANWIRE_ERR_SYSTEM, "cannot post a receive: %s", strerror(error));
     ep->out.credits += credits.ours;
     in->owed += credits.theirs;
+}
+
+/* A close may lose frames but no notice, since its writer has been told that it has landed. */
+void ib_salvage_notices(struct fanwire_ep *ep, struct ib_batch *batch)
+{
+    struct ib_input *in = &ep->in;
+
+    for (; in->consumed < in->arrived && ib_has_room(batch); in->consumed++) {
+        const struct ib_slot *slot = &in->slots[in->consumed % IB_RECEIVE_DEPTH];
+
+        if (slot->receive.is_notice && ep->connected)
+            report_notice(ep, slot, batch);
+    }
 }

@@ -329,6 +329,21 @@ static void a_revoked_key_fails_one_write_and_aborts_the_rest(void **state)
     assert_null(memchr(areas[1], 0, AREA));
 }
 
+static void notices_that_have_landed_outlast_a_close(void **state)
+{
+    struct end *link = ends[0];
+
+    (void)state;
+    for (unsigned i = 0; i < 7; i++) {
+        assert_int_equal(send_frame(link, i, 8, 0), FANWIRE_OK);
+        assert_int_equal(write_area(link, 0, i, 8, FANWIRE_OP_NOTICE), FANWIRE_PENDING);
+    }
+    for (time_t deadline = time(NULL) + 60; link[0].pending; step(0))
+        assert_true(time(NULL) < deadline);
+    close_end(&link[1]);
+    assert_int_equal(link[1].seen[FANWIRE_EVENT_NOTICE], 7);
+}
+
 /* More than one completion queue's worth, with every request flushed and none polled meanwhile. */
 static void many_endpoints_break_at_once(void **state)
 {
@@ -383,6 +398,7 @@ int main(int argc, char **argv)
         LIVE_TEST(a_batch_rings_one_doorbell),
         LIVE_TEST(credits_last_through_any_mix),
         LIVE_TEST(a_revoked_key_fails_one_write_and_aborts_the_rest),
+        LIVE_TEST(notices_that_have_landed_outlast_a_close),
         LIVE_TEST(many_endpoints_break_at_once),
         LIVE_TEST(thirty_endpoints_fit_in_8_mib),
         LIVE_TEST(a_read_only_source_can_be_registered),

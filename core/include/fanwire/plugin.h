@@ -213,8 +213,9 @@ struct fanwire_plugin {
                                  enum fanwire_role role, const uint8_t token[FANWIRE_TOKEN_SIZE]);
     /*
      * In any state, and without help from the peer. What is pending ends, if need be with
-     * FANWIRE_ERR_ABORTED, and frames not yet delivered may be lost. FANWIRE_EVENT_CLOSED is a
-     * fence: after it nothing reads or writes local memory through the endpoint.
+     * FANWIRE_ERR_ABORTED, and frames not yet delivered may be lost. The notice of a write that
+     * ended with FANWIRE_OK is still raised. FANWIRE_EVENT_CLOSED is a fence: after it nothing
+     * reads or writes local memory through the endpoint.
      */
     void (*ep_close)(struct fanwire_ep *ep);
 
