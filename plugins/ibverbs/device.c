@@ -31,7 +31,7 @@ const struct fanwire_option ib_options[] = {
     {"FANWIRE_IBVERBS_TRAFFIC_CLASS", FANWIRE_OPTION_NUMBER, "0",
      "The traffic class of RoCE packets, which is four times their DSCP: 0 to 255.", NULL},
     {"FANWIRE_IBVERBS_ACK_TIMEOUT", FANWIRE_OPTION_DURATION, "500ms",
-     "How long the adapter waits before it sends a packet again, which it does seven times.", NULL},
+     "How long the adapter waits before it sends a packet again, which it does six times.", NULL},
     {0},
 };
 

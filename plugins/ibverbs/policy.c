@@ -182,8 +182,8 @@ struct ibv_qp_attr ib_path(const struct ib_port *port, const struct ib_settings 
         .max_dest_rd_atomic = own->read_depth,
         .max_rd_atomic = smaller(port->adapter.max_qp_init_rd_atom, peer->read_depth),
         .timeout = settings->ack_timeout,
-        .retry_cnt = 7,
-        /* Credits see to it that a receive is ready. A peer that ignores them must not hang us. */
+        /* 7 would mean for ever: for the first on Soft-RoCE, and for the second everywhere. */
+        .retry_cnt = 6,
         .rnr_retry = 6,
         .min_rnr_timer = 12,
         .ah_attr = {.dlid = peer->lid, .sl = settings->service_level, .port_num = port->number},

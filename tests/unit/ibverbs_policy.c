@@ -154,7 +154,7 @@ static void both_ends_agree_on_mtu_and_read_depth(void **state)
     assert_int_equal(there.sq_psn, 0x111111);
     assert_int_equal(there.rq_psn, 0x222222);
     assert_int_equal(there.dest_qp_num, 200);
-    assert_int_not_equal(there.rnr_retry, 7);
+    assert_true(there.retry_cnt < 7 && there.rnr_retry < 7);
 }
 
 static void infiniband_goes_by_lid_within_a_subnet(void **state)
