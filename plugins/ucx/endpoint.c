@@ -1,0 +1,227 @@
+/* The life of an endpoint. */
+#include "ucx.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <time.h>
+
+enum {
+    /* Progress calls in one poll, while bytes move and nothing is there to report. */
+    PROGRESS_ROUNDS = 64,
+    /* For UCX to cancel its requests in good order, before its worker is destroyed regardless. */
+    CANCEL_MS = 100,
+};
+
+static uint64_t milliseconds(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * UINT64_C(1000) + now.tv_nsec / 1000000;
+}
+
+static fanwire_status get_address(struct fanwire_ep *ep, struct fanwire_blob *address)
+{
+    const struct fanwire_host *host = ep->worker->host;
+    ucp_address_t *packed;
+    ucs_status_t status;
+    size_t length;
+    bool fits;
+
+    if ((status = ucx_listen(ep)) ||
+        (status = ucx.ucp_worker_get_address(ep->engine, &packed, &length)))
+        return ucx_fail(host, "set up a worker", status);
+    fits = ucx_write_address(address, ep->worker->transport->id, packed, length);
+    ucx.ucp_worker_release_address(ep->engine, packed);
+    return fits ? FANWIRE_OK
+                : host->fail(host, FANWIRE_ERR_LIMIT, "UCX's address of %zu bytes is too long",
+                             length);
+}
+
+static fanwire_status watch(struct fanwire_ep *ep)
+{
+    const struct fanwire_host *host = ep->worker->host;
+    struct epoll_event event = {.events = EPOLLIN, .data.ptr = ep};
+    ucs_status_t status = ucx.ucp_worker_get_efd(ep->engine, &ep->engine_fd);
+
+    if (status)
+        return ucx_fail(host, "give a descriptor to wait on", status);
+    if (epoll_ctl(ep->worker->epoll, EPOLL_CTL_ADD, ep->engine_fd, &event))
+        return host->fail(host, FANWIRE_ERR_SYSTEM, "cannot watch UCX's descriptor: %s",
+                          strerror(errno));
+    return FANWIRE_OK;
+}
+
+fanwire_status ucx_ep_create(struct fanwire_worker *worker, void *user, struct fanwire_ep **out,
+                             struct fanwire_blob *address)
+{
+    struct fanwire_ep *ep = calloc(1, sizeof(*ep));
+    const ucp_worker_params_t params = {
+        .field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+        .thread_mode = UCS_THREAD_MODE_SERIALIZED,
+    };
+    fanwire_status status;
+    ucs_status_t error;
+
+    if (!ep)
+        return worker->host->fail(worker->host, FANWIRE_ERR_NO_MEMORY, "no memory for an endpoint");
+    ep->worker = worker;
+    ep->user = user;
+    TAILQ_INIT(&ep->arrivals);
+    if ((error = ucx.ucp_worker_create(worker->context, &params, &ep->engine)))
+        status = ucx_fail(worker->host, "make a worker", error);
+    else if ((status = get_address(ep, address)) || (status = watch(ep)))
+        ucx.ucp_worker_destroy(ep->engine);
+    if (status) {
+        free(ep);
+        return status;
+    }
+    TAILQ_INSERT_TAIL(&worker->awake, ep, link);
+    *out = ep;
+    return FANWIRE_OK;
+}
+
+void ucx_ep_fail(struct fanwire_ep *ep, fanwire_status status, const char *reason)
+{
+    if (ep->failure)
+        return;
+    ep->failure = status;
+    snprintf(ep->reason, sizeof(ep->reason), "%s", reason);
+}
+
+void ucx_ep_break(struct fanwire_ep *ep, ucs_status_t status)
+{
+    ucx_ep_fail(ep,
+                status == UCS_ERR_UNREACHABLE ? FANWIRE_ERR_UNREACHABLE : FANWIRE_ERR_PEER_FAILED,
+                ucx.ucs_status_string(status));
+}
+
+static void on_error(void *ep, ucp_ep_h handle, ucs_status_t status)
+{
+    (void)handle;
+    ucx_ep_break(ep, status);
+}
+
+/* UCX takes posts while it is still connecting, so both roles are ready at once. */
+fanwire_status ucx_ep_connect(struct fanwire_ep *ep, const struct fanwire_blob *peer,
+                              enum fanwire_role role, const uint8_t token[FANWIRE_TOKEN_SIZE])
+{
+    const struct fanwire_host *host = ep->worker->host;
+    uint32_t transport;
+    const ucp_ep_params_t params = {
+        .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                      UCP_EP_PARAM_FIELD_ERR_HANDLER,
+        .address = ucx_read_address(peer, &transport),
+        .err_mode = UCP_ERR_HANDLING_MODE_PEER,
+        .err_handler = {on_error, ep},
+    };
+    ucp_ep_h handle;
+    ucs_status_t status;
+
+    (void)role;
+    if (!params.address)
+        return host->fail(host, FANWIRE_ERR_PROTOCOL, "the peer's address is malformed");
+    if (transport != ep->worker->transport->id)
+        return host->fail(host, FANWIRE_ERR_UNREACHABLE, "the peer's device is of another kind");
+    ucx_wake(ep);
+    if ((status = ucx.ucp_ep_create(ep->engine, &params, &handle)))
+        return ucx_fail(host, "connect", status);
+    ep->handle = handle;
+    ep->tag = ucx_tag_of(token);
+    ep->state = UCX_CONNECTING;
+    return FANWIRE_OK;
+}
+
+void ucx_ep_close(struct fanwire_ep *ep)
+{
+    const ucp_request_param_t force = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                       .flags = UCP_EP_CLOSE_FLAG_FORCE};
+    void *request;
+
+    ucx_wake(ep);
+    ep->state = UCX_CLOSING;
+    ep->close_deadline = milliseconds() + CANCEL_MS;
+    if (!ep->handle)
+        return;
+    /* Over shared memory, UCX notices only the end of the peer's process. */
+    if (!ep->failure)
+        ucx_signal(ep, UCX_GOODBYE, ep->goodbye, 0);
+    request = ucx.ucp_ep_close_nbx(ep->handle, &force);
+    ep->close_request = UCS_PTR_IS_PTR(request) ? request : NULL;
+}
+
+static bool is_cancelling(const struct fanwire_ep *ep)
+{
+    return (ep->close_request &&
+            ucx.ucp_request_check_status(ep->close_request) == UCS_INPROGRESS) ||
+           ucx_posts_busy(ep) || ucx_arrivals_busy(ep);
+}
+
+static void fence(struct fanwire_ep *ep)
+{
+    if (ep->close_request)
+        ucx.ucp_request_free(ep->close_request);
+    ucx_posts_abandon(ep);
+    ucx_arrivals_abandon(ep);
+    /* Closing it is not enough while a child of the host has a copy. */
+    epoll_ctl(ep->worker->epoll, EPOLL_CTL_DEL, ep->engine_fd, NULL);
+    ucx.ucp_worker_destroy(ep->engine);
+    ep->engine = NULL;
+    ucx_arrivals_drop_frames(ep);
+}
+
+static void report(struct fanwire_ep *ep)
+{
+    ucx_arrivals_report(ep);
+    ucx_posts_report(ep);
+    if (ep->failure && ep->state == UCX_READY && ucx_has_room(ep->worker)) {
+        ucx_raise(ep, FANWIRE_EVENT_FAILED, ep->failure)->reason = ep->reason;
+        ep->state = UCX_FAILED;
+    }
+}
+
+static void poll_closing(struct fanwire_ep *ep)
+{
+    if (ep->engine) {
+        if ((ucx.ucp_worker_progress(ep->engine) || is_cancelling(ep)) &&
+            milliseconds() < ep->close_deadline)
+            return;
+        if (is_cancelling(ep))
+            ep->worker->host->log(ep->worker->host, FANWIRE_LOG_DEBUG,
+                                  "destroying a worker with requests that UCX did not cancel");
+        fence(ep);
+    }
+    report(ep);
+    if (!ucx_has_room(ep->worker))
+        return;
+    ucx_raise(ep, FANWIRE_EVENT_CLOSED, FANWIRE_OK);
+    TAILQ_REMOVE(&ep->worker->awake, ep, link);
+    free(ep);
+}
+
+void ucx_ep_poll(struct fanwire_ep *ep)
+{
+    const struct fanwire_worker *worker = ep->worker;
+    const struct fanwire_event *start = worker->next_event;
+    unsigned rounds = 0;
+
+    if (ep->state == UCX_CLOSING) {
+        poll_closing(ep);
+        return;
+    }
+    if (ep->state == UCX_CONNECTING) {
+        ucx_raise(ep, FANWIRE_EVENT_CONNECTED, FANWIRE_OK);
+        ep->state = UCX_READY;
+    }
+    /* What waits goes first: leaving the rest with UCX is what holds the sender back. */
+    ucx_arrivals_report(ep);
+    for (bool moved = true; moved && worker->next_event == start && rounds < PROGRESS_ROUNDS;) {
+        moved = ucx.ucp_worker_progress(ep->engine);
+        rounds += moved;
+        report(ep);
+    }
+    ep->idle_polls = rounds || worker->next_event != start ? 0 : ep->idle_polls + 1;
+}
