@@ -22,7 +22,10 @@ enum {
     BATCH_BYTES = 64 << 10,   /* of pieces that are made ahead of their posting */
     BATCH_FRAMES = 32,
     INBOX_LIMIT = 2 * FW_MAX_BODY,
+    PROBE_BYTES = 256,
 };
+
+#define PROBE_INTERVAL FW_MS
 
 struct header {
     unsigned kind, flags;
@@ -153,13 +156,27 @@ void fw_channel_hurry(struct fw_peer *peer)
         fw_peer_touch(peer);
 }
 
-static void measure_cost(struct fw_channel *channel, uint64_t sample)
+/* Samples only ever err upward, when a thread is preempted: so fall at once, and rise slowly. */
+static void track_least(uint64_t *estimate, uint64_t sample)
 {
-    uint64_t cost = channel->send_cost;
+    if (!*estimate || sample < *estimate)
+        *estimate = sample;
+    else
+        *estimate += (fw_min(sample, 2 * *estimate) - *estimate) / 8;
+}
 
-    /* Samples only ever err upward, when the thread is preempted. */
-    channel->send_cost =
-        !cost || sample < cost ? sample : cost + (fw_min(sample, 2 * cost) - cost) / 8;
+/* Now and then, a small frame on a quiet channel is timed, and so is its confirmation. */
+static uint64_t start_probe(struct fw_peer *peer, struct fw_post *post)
+{
+    struct fw_channel *channel = &peer->channel;
+    uint64_t now;
+
+    if (post != channel->next || post->op.length > PROBE_BYTES || channel->probing)
+        return 0;
+    if ((now = fw_now(&peer->context->env)) < channel->probed_at + PROBE_INTERVAL)
+        return 0;
+    post->op.send.header[FLAGS_AT] |= CONFIRM;
+    return now;
 }
 
 /* Returns false if the plugin did not take it. */
@@ -167,8 +184,7 @@ static bool post_frame(struct fw_peer *peer, struct fw_post *post, bool more)
 {
     struct fw_channel *channel = &peer->channel;
     uint32_t received = htole32(channel->received);
-    bool timed = !more && post->op.length < 256 && channel->samples++ % 16 == 0;
-    uint64_t start = timed ? fw_now(&peer->context->env) : 0;
+    uint64_t start = more ? 0 : start_probe(peer, post);
     fanwire_status status;
 
     memcpy(post->op.send.header + COUNT_AT, &received, sizeof(received));
@@ -182,8 +198,11 @@ static bool post_frame(struct fw_peer *peer, struct fw_post *post, bool more)
         fw_link_break(peer, true, fanwire_last_error());
         return false;
     }
-    if (timed)
-        measure_cost(channel, fw_now(&peer->context->env) - start);
+    if (start) {
+        track_least(&channel->send_cost, fw_now(&peer->context->env) - start);
+        channel->probing = post;
+        channel->probed_at = start;
+    }
     post->in_plugin = status == FANWIRE_PENDING;
     channel->reported = channel->received;
     channel->unreported = 0;
@@ -256,6 +275,10 @@ static void retire_oldest(struct fw_peer *peer, fanwire_status status)
     channel->confirmed++;
     channel->backlog -= sizeof(*post) + post->body_length;
     post->confirmed = true;
+    if (post == channel->probing) {
+        track_least(&peer->link.round_trip, fw_now(&peer->context->env) - channel->probed_at);
+        channel->probing = NULL;
+    }
     if (!post->in_plugin)
         release(peer, post, status);
 }

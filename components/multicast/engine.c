@@ -1,7 +1,8 @@
 /*
- * Moves the blocks. Nothing runs in lock-step: a member makes the sends of its schedule in order, each as
- * soon as it holds the block, the receiver is ready and the window has room. The window is what keeps
- * that order on the wire, where the flows to several peers share one link.
+ * Moves the blocks. Nothing runs in lock-step: of the next sends in its schedule, a member makes
+ * the oldest whose block it holds and whose receiver is ready. Waiting for each in turn would add
+ * the network's latency to every step. The window keeps the oldest first on the wire too, where the
+ * flows to several peers share one link.
  */
 #include "group.h"
 
@@ -12,7 +13,15 @@
 #define ASSUMED_RATE 1.25e9
 
 /* A block costs a frame and its answer, each of them sent and received. */
-enum { FRAMES_PER_BLOCK = 4, BLOCKS_TO_MEASURE = 2 };
+enum {
+    FRAMES_PER_BLOCK = 4,
+    BLOCKS_TO_MEASURE = 2
+};
+
+/* The head of one object overlaps the tail of the one before. */
+enum {
+    OBJECTS_IN_VIEW = 2
+};
 
 static uint64_t block_length(const struct fw_object *object, uint32_t block)
 {
@@ -34,7 +43,8 @@ struct fw_plan fw_engine_plan(const fanwire_group *group, uint64_t length)
 {
     const struct fw_layout *layout = &group->layout;
     const struct fw_circle *circle = &layout->circles[top_level(group)];
-    const struct fw_peer *peer = circle->count > 1 ? fw_peer_get(group->context, circle->ids[1]) : NULL;
+    const struct fw_peer *peer =
+        circle->count > 1 ? fw_peer_get(group->context, circle->ids[1]) : NULL;
     struct fw_plan wish = {group->params.algorithm, group->params.block_size, 0};
     struct fw_link_cost cost = {ASSUMED_RATE, 1e-6, 1e-6};
 
@@ -43,7 +53,8 @@ struct fw_plan fw_engine_plan(const fanwire_group *group, uint64_t length)
     if (group->rate > 0)
         cost.rate = group->rate;
     if (peer) {
-        cost.overhead = fmax(cost.overhead, FRAMES_PER_BLOCK * (double)peer->channel.send_cost / 1e9);
+        cost.overhead =
+            fmax(cost.overhead, FRAMES_PER_BLOCK * (double)peer->channel.send_cost / 1e9);
         cost.latency = (double)peer->link.round_trip / 2e9;
     }
     return fw_plan_choose(&wish, length, circle->count,
@@ -75,7 +86,8 @@ void fw_engine_prepare(struct fw_object *object)
 
         if (circle->rank == FANWIRE_NOBODY || (level == FW_WITHIN_HOST && object->by_ring))
             continue;
-        cursor->schedule = (struct fw_schedule){object->plan.algorithm, circle->count, object->blocks};
+        cursor->schedule =
+            (struct fw_schedule){object->plan.algorithm, circle->count, object->blocks};
         fw_schedule_span(&cursor->schedule, circle->rank, &cursor->step, &cursor->end);
     }
 }
@@ -85,25 +97,28 @@ static bool leads_host(const fanwire_group *group)
     return group->layout.circles[FW_WITHIN_HOST].rank == 0;
 }
 
-/* Passes idle steps, and returns the send that is due: to FANWIRE_NOBODY if none is left. */
-static struct fw_move next_send(struct fw_object *object, enum fw_level level)
+/* Tops up the sends that are in view, and returns false if none is left. */
+static bool look_ahead(struct fw_object *object, enum fw_level level)
 {
+    const struct fw_circle *circle = &object->group->layout.circles[level];
     struct fw_cursor *cursor = &object->cursors[level];
-    struct fw_move move = {FANWIRE_NOBODY, 0};
+    /* In the other schedules, blocks arrive in the order in which they leave. */
+    unsigned view = object->plan.algorithm == FANWIRE_ALGORITHM_BINOMIAL ? FW_LOOKAHEAD : 1;
 
-    for (; cursor->step < cursor->end; cursor->step++) {
-        move = fw_schedule_send(&cursor->schedule, object->group->layout.circles[level].rank, cursor->step);
+    for (; cursor->step < cursor->end && cursor->count < view; cursor->step++) {
+        struct fw_move move = fw_schedule_send(&cursor->schedule, circle->rank, cursor->step);
+
         if (move.peer != FANWIRE_NOBODY)
-            break;
+            cursor->sends[cursor->count++] = (struct fw_move){circle->ids[move.peer], move.block};
     }
-    return move;
+    return cursor->count;
 }
 
 bool fw_engine_forwards(struct fw_object *object)
 {
-    return (object->by_ring && leads_host(object->group) && object->ring_offset < object->info.length) ||
-           next_send(object, FW_BETWEEN_HOSTS).peer != FANWIRE_NOBODY ||
-           next_send(object, FW_WITHIN_HOST).peer != FANWIRE_NOBODY;
+    return (object->by_ring && leads_host(object->group) &&
+            object->ring_offset < object->info.length) ||
+           look_ahead(object, FW_BETWEEN_HOSTS) || look_ahead(object, FW_WITHIN_HOST);
 }
 
 bool fw_engine_is_done(struct fw_object *object)
@@ -241,7 +256,7 @@ static void on_put_done(struct fw_transfer *transfer)
     object->puts--;
     if (fw_group_sends(group) && put->level == top_level(group) &&
         (object->bytes_done += transfer->length) == object->bytes_put &&
-        next_send(object, put->level).peer == FANWIRE_NOBODY)
+        !look_ahead(object, put->level))
         measure_rate(object, fw_now(&group->context->env));
     if (transfer->status && peer->status && !peer->replaced)
         fw_group_peer(group, peer->id);
@@ -294,39 +309,47 @@ static const struct fw_target *find_target(const struct fw_object *object, uint3
     return NULL;
 }
 
-/* Returns true once the object has no sends left at this level. */
-static bool send_blocks(struct fw_object *object, enum fw_level level)
+static void send_blocks(struct fw_object *object, enum fw_level level)
 {
-    fanwire_group *group = object->group;
-    struct fw_move move;
+    struct fw_cursor *cursor = &object->cursors[level];
+    const unsigned *puts = &object->group->puts[level];
 
-    while ((move = next_send(object, level)).peer != FANWIRE_NOBODY) {
-        const struct fw_target *target = find_target(object, group->layout.circles[level].ids[move.peer]);
+    for (unsigned i = 0; object->state == FW_OBJECT_RUNNING && *puts < object->plan.window &&
+                         look_ahead(object, level) && i < cursor->count;) {
+        struct fw_move move = cursor->sends[i];
+        bool held = holds(object, move.block);
+        const struct fw_target *target = held || !i ? find_target(object, move.peer) : NULL;
 
-        if (!target || object->state != FW_OBJECT_RUNNING)
-            return false;
-        if (target->region) {
-            if (!holds(object, move.block) || group->puts[level] >= object->plan.window)
-                return false;
-            start_put(object, level, target, move.block);
+        if (!target || (target->region && !held)) {
+            i++;
+            continue;
         }
-        object->cursors[level].step++;
+        if (target->region)
+            start_put(object, level, target, move.block);
+        memmove(&cursor->sends[i], &cursor->sends[i + 1], (--cursor->count - i) * sizeof(move));
     }
-    return true;
+}
+
+static void run_level(fanwire_group *group, enum fw_level level)
+{
+    uint64_t *oldest = &group->sending[level], end = fw_min(group->announced, group->stop_at);
+
+    *oldest = fw_max(*oldest, group->finished);
+    for (uint64_t id = *oldest; id < fw_min(end, *oldest + OBJECTS_IN_VIEW); id++) {
+        struct fw_object *object = fw_group_object(group, id);
+
+        if (level == FW_WITHIN_HOST && object->by_ring && leads_host(group) &&
+            !fw_ring_fill(object))
+            return;
+        send_blocks(object, level);
+        if (id == *oldest && !look_ahead(object, level))
+            ++*oldest;
+    }
 }
 
 void fw_engine_run(fanwire_group *group)
 {
-    for (int level = 0; level < FW_LEVELS; level++) {
-        uint64_t *id = &group->sending[level];
-
-        for (*id = fw_max(*id, group->finished); *id < fw_min(group->announced, group->stop_at); ++*id) {
-            struct fw_object *object = fw_group_object(group, *id);
-            bool ring = level == FW_WITHIN_HOST && object->by_ring && leads_host(group);
-
-            if (!(ring ? fw_ring_fill(object) : send_blocks(object, level)))
-                break;
-        }
-    }
+    run_level(group, FW_BETWEEN_HOSTS);
+    run_level(group, FW_WITHIN_HOST);
     fw_ring_empty(group);
 }

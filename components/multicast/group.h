@@ -1,9 +1,10 @@
 /*
- * Multicast. The sender announces each object down a tree. A member that has a destination for it tells
- * those that will feed it, and they put blocks straight there as their schedule allows. Once a member and
- * all below it in the tree are done, it says so to its parent.
+ * Multicast. The sender announces each object down a tree. A member that has a destination for it
+ * tells those that will feed it, and they put blocks straight there as their schedule allows. Once
+ * a member and all below it in the tree are done, it says so to its parent.
  *
- * Every event only updates counters and defers the group's task, which does whatever has become possible.
+ * Every event only updates counters and defers the group's task, which does whatever has become
+ * possible.
  */
 #ifndef FW_GROUP_H
 #define FW_GROUP_H
@@ -20,10 +21,16 @@ struct fw_target {
     uint32_t first_notice;
 };
 
+enum {
+    FW_LOOKAHEAD = 64
+};
+
 /* How far we are with our sends at one level. */
 struct fw_cursor {
     struct fw_schedule schedule;
     uint64_t step, end;
+    struct fw_move sends[FW_LOOKAHEAD]; /* from the steps before `step`, to member ids */
+    unsigned count;
 };
 
 /* The notices of an object's blocks. */
@@ -58,7 +65,7 @@ struct fw_object {
     uint64_t ring_offset;
     struct fw_target *targets;
     size_t target_count;
-    unsigned puts; /* under way */
+    unsigned puts;                              /* under way */
     uint64_t started_at, bytes_put, bytes_done; /* for the sender to measure its link */
 
     struct fw_task incoming, completion;
@@ -79,7 +86,9 @@ struct fw_neighbour {
     bool greeted, gone;
 };
 
-enum { FW_RING_SLOTS = 16 };
+enum {
+    FW_RING_SLOTS = 16
+};
 
 struct fw_slot {
     uint64_t object, offset;
@@ -173,11 +182,13 @@ static inline struct fw_object *fw_group_object(const fanwire_group *group, uint
 fanwire_status fw_group_new(fanwire_context *context, const struct fanwire_group_params *params,
                             fanwire_group **out);
 void fw_group_destroy(fanwire_group *group);
-/* Fails the objects from `id` on, here and everywhere, unless they have failed already. Safe anywhere. */
+/* Fails the objects from `id` on, here and everywhere, unless they have failed already. Safe
+ * anywhere. */
 void fw_group_stop(fanwire_group *group, uint64_t id, const struct fw_fault *fault);
 /* Stops the group with the last error, for something that went wrong here. */
 void fw_group_give_up(fanwire_group *group, fanwire_status status);
-/* A member that the group cannot do without. If it is gone, returns NULL and the group will stop. */
+/* A member that the group cannot do without. If it is gone, returns NULL and the group will stop.
+ */
 struct fw_peer *fw_group_peer(fanwire_group *group, uint32_t id);
 struct fw_neighbour *fw_group_neighbour(fanwire_group *group, uint32_t id);
 /* Everyone below us in the tree is done with the objects before this. */
@@ -227,7 +238,8 @@ struct fw_plan fw_engine_plan(const fanwire_group *group, uint64_t length);
 /* At the leader. Returns true once the whole object has been through the ring. */
 bool fw_ring_fill(struct fw_object *object);
 void fw_ring_empty(fanwire_group *group);
-bool fw_ring_on_slot(fanwire_group *group, const struct fw_handle *handle, const struct fw_slot *slot);
+bool fw_ring_on_slot(fanwire_group *group, const struct fw_handle *handle,
+                     const struct fw_slot *slot);
 bool fw_ring_on_taken(fanwire_group *group, uint32_t from, uint32_t rank, uint32_t count);
 void fw_ring_free(struct fw_ring *ring);
 

@@ -25,15 +25,11 @@ struct fw_plan {
 };
 
 /*
- * Fills in whatever `wish` leaves at zero. The schedule runs among `members`, and each block then makes
- * `extra_hops` more inside a host.
+ * Fills in whatever `wish` leaves at zero. The schedule runs among `members`, and each block then
+ * makes `extra_hops` more inside a host.
  */
 struct fw_plan fw_plan_choose(const struct fw_plan *wish, uint64_t length, uint32_t members,
                               unsigned extra_hops, const struct fw_link_cost *cost);
-
-/* The seconds that the model expects a plan to take. */
-double fw_plan_time(const struct fw_plan *plan, uint64_t length, uint32_t members, unsigned extra_hops,
-                    const struct fw_link_cost *cost);
 
 /* For a plan that a peer has announced. */
 bool fw_plan_is_valid(const struct fw_plan *plan, uint64_t length);
