@@ -87,6 +87,7 @@ const struct fanwire_host host = {
     .number = host_number,
     .random = host_random,
     .place = place,
+    .hold = hold,
 };
 
 static bool is_in(const char *directory, size_t length, const char *name)

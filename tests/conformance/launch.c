@@ -131,7 +131,7 @@ static void finish(struct process *process, uint64_t deadline)
 /* cmocka's own account of the one test that a side runs. */
 static bool is_bookkeeping(const char *line)
 {
-    static const char *const starts[] = {"test: ", "success: ", "failure: ", "skip: ", " ]"};
+    static const char *const starts[] = {"test: ", "success: ", "failure: ", "skip: ", "]\n"};
 
     for (size_t i = 0; i < COUNT(starts); i++)
         if (!strncmp(line, starts[i], strlen(starts[i])))

@@ -106,6 +106,7 @@ struct link *link_new(void)
     *link = (struct link){.salt = side.link_count++};
     TAILQ_INIT(&link->posts);
     TAILQ_INIT(&link->arrivals);
+    TAILQ_INIT(&link->held);
     return link;
 }
 
@@ -199,6 +200,7 @@ void close_links(void)
         link_begin_close(&side.links[i]);
     for (size_t i = 0; i < side.link_count; i++)
         link_close(&side.links[i]);
+    check_dropped_arrivals();
 }
 
 void allow_failure(struct link *link)

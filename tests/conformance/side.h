@@ -50,10 +50,11 @@ struct link {
     bool started, connected, greeted, failed, closing, closed;
     bool may_fail; /* the test expects errors */
     uint64_t sent, received, writable, notices;
+    uint64_t greetings; /* received, and not counted above: 1 on the passive side */
     size_t pending, pending_bytes;
     fanwire_status status; /* of the operation that ended last */
     TAILQ_HEAD(, post) posts;
-    TAILQ_HEAD(arrivals, arrival) arrivals;
+    TAILQ_HEAD(arrivals, arrival) arrivals, held;
 };
 
 enum region_flag {
@@ -112,7 +113,8 @@ struct side {
     size_t capacity;                       /* of a poll */
     size_t piece;                          /* if not 0, place answers with no more, and moves */
     bool drop;                             /* place drops parts of the payloads */
-    bool sleepy;                           /* arm, and sleep if allowed, before each poll */
+    bool hold_all; /* hold declines nothing; else every third, or all with the two above */
+    bool sleepy;   /* arm, and sleep if allowed, before each poll */
     void (*on_notice)(uint32_t notice);
 };
 extern struct side side;
@@ -158,6 +160,7 @@ struct fanwire_worker *open_worker(const char *device);
 void close_workers(void); /* with all that belongs to them */
 
 /* link.c */
+struct link *link_of(void *user, const char *what);
 size_t poll_workers(void);
 struct link *link_new(void); /* without an endpoint */
 struct link *link_create(struct fanwire_worker *worker);
@@ -190,17 +193,23 @@ size_t span_of(const void *bytes, size_t length, uint8_t value);
 struct shape mixed_shape(uint64_t index);
 struct shape small_shape(uint64_t index);
 struct shape large_shape(uint64_t index);
+struct shape shape_of(const struct link *link, uint64_t index);
+uint64_t seed_of(const struct link *link, uint64_t index);
 fanwire_status try_send(struct link *link, uint32_t flags);
 void send_frames(struct link *link, uint64_t count, uint32_t flags);
 void await_frames(struct link *link, uint64_t total);
 void exchange_frames(struct link *link, uint64_t count); /* each way; leaves the link idle */
 void send_until_full(struct link *link);
+
+/* arrival.c */
 void *place(const struct fanwire_host *table, void *user, const struct fanwire_frame *frame,
             size_t offset, size_t *length);
+void *hold(const struct fanwire_host *table, void *user, const struct fanwire_frame *frame,
+           uint64_t index);
 void settle_piece(void);
 void frame_received(struct link *link, const struct fanwire_frame *frame);
 void drop_arrivals(struct link *link);
-struct link *link_of(void *user, const char *what);
+void check_dropped_arrivals(void);
 
 /* region.c */
 struct region *region_allocate(size_t length, uint32_t flags);

@@ -249,7 +249,7 @@ static void transfer_to_dead_peer_fails(void)
 {
     set_up(!(side.capabilities & FANWIRE_CAP_WRITE), side.first, LENGTH, REGION_REMOTE);
     kill_second();
-    require(complete_transfer(&transfer) < 0, "a transfer to a dead peer succeeded");
+    require(complete_transfer(&transfer) != FANWIRE_OK, "a transfer to a dead peer succeeded");
 }
 
 const struct test access_tests[] = {

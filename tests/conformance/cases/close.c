@@ -56,6 +56,30 @@ static void closed_is_a_fence_for_sends(void)
     linger();
 }
 
+/* The second side freezes within a frame, and sends the rest once the first has closed. */
+static void closed_is_a_fence_for_arrivals(void)
+{
+    struct link *link;
+
+    side.shape = large_shape;
+    side.hold_all = true;
+    link = link_connect();
+    allow_failure(link);
+    meet_without_polling();
+    if (!side.first)
+        send_until_full(link);
+    meet_without_polling();
+    freeze_second();
+    if (side.first) {
+        linger();
+        link_close(link);
+    }
+    thaw_second(0);
+    linger();
+    meet();
+    check_dropped_arrivals();
+}
+
 static void closed_is_the_last_event(void)
 {
     struct link *link = link_connect();
@@ -167,10 +191,17 @@ static void post_after_failure_is_harmless(void)
 }
 
 const struct test close_tests[] = {
-    TEST(close_works_before_connecting, 0),        TEST(close_ends_pending_work, 0),
-    TEST(closed_is_a_fence_for_sends, 0),          TEST(closed_is_the_last_event, 0),
-    TEST(close_spares_other_endpoints, 0),         TEST(peer_close_is_reported, 0),
-    TEST(peer_death_is_reported_once, 0),          TEST(peer_death_ends_pending_work, 0),
-    TEST(peer_death_delivers_no_partial_frame, 0), TEST(peer_death_raises_no_signal, 0),
-    TEST(post_after_failure_is_harmless, 0),       {0},
+    TEST(close_works_before_connecting, 0),
+    TEST(close_ends_pending_work, 0),
+    TEST(closed_is_a_fence_for_sends, 0),
+    TEST(closed_is_a_fence_for_arrivals, 0),
+    TEST(closed_is_the_last_event, 0),
+    TEST(close_spares_other_endpoints, 0),
+    TEST(peer_close_is_reported, 0),
+    TEST(peer_death_is_reported_once, 0),
+    TEST(peer_death_ends_pending_work, 0),
+    TEST(peer_death_delivers_no_partial_frame, 0),
+    TEST(peer_death_raises_no_signal, 0),
+    TEST(post_after_failure_is_harmless, 0),
+    {0},
 };

@@ -90,9 +90,14 @@ static void send_against_frozen_peer(struct shape (*shape)(uint64_t), bool until
     exchange_frames(link, 3);
 }
 
+static struct shape small_and_large(uint64_t index)
+{
+    return index % 4 ? mixed_shape(index) : large_shape(index);
+}
+
 static void finished_send_frees_its_memory(void)
 {
-    send_against_frozen_peer(mixed_shape, false);
+    send_against_frozen_peer(small_and_large, false);
 }
 
 static void pending_send_is_done_once(void)
@@ -193,6 +198,12 @@ static void place_answer_lapses(void)
     exchange_frames(link, 2);
 }
 
+static void hold_may_grant_or_decline(void)
+{
+    side.shape = small_and_large;
+    exchange_frames(link_connect(), 24);
+}
+
 static void poll_respects_its_capacity(void)
 {
     struct link *links[3];
@@ -222,6 +233,7 @@ const struct test frame_tests[] = {
     TEST(place_may_answer_in_pieces, 0),
     TEST(place_may_drop_bytes, 0),
     TEST(place_answer_lapses, 0),
+    TEST(hold_may_grant_or_decline, 0),
     TEST(poll_respects_its_capacity, 0),
     {0},
 };

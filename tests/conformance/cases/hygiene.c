@@ -142,8 +142,9 @@ static void require_no_growth(void (*cycle)(void))
         }
     }
     for (size_t i = 0; i < COUNT(meters); i++)
-        require(!(growing & 1U << i), "each round leaks, the last one %zu %s", growth[i],
-                meters[i].name);
+        if (growing & 1U << i)
+            print_error("the last round added %zu %s\n", growth[i], meters[i].name);
+    require(!growing, "each of %d rounds leaks", MAX_ROUNDS);
 }
 
 static void endpoints_leak_nothing(void)

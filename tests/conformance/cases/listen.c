@@ -157,7 +157,7 @@ static void listen_takes_a_given_address(void)
         close_workers();
         worker = open_worker(NULL);
         start_listener(memcpy(wanted, address, sizeof(wanted)));
-        assert_string_equal(strrchr(address, ':'), strrchr(wanted, ':'));
+        require(!strcmp(address, wanted), "it was asked to listen at %s, not %s", wanted, address);
     }
     meet();
     call_and_talk();

@@ -157,20 +157,21 @@ static void finished_write_frees_its_source(void)
     require_moved(0, length, "the source was used after the write had completed");
 }
 
+static bool completes_promptly(void)
+{
+    try_transfer(&transfer);
+    linger();
+    return !peer->pending && peer->status == FANWIRE_OK;
+}
+
 /* If the write completes while the target is frozen, the bytes are there before it polls again. */
 static void remote_completion_means_visible(void)
 {
-    bool completed = false;
-
     set_up(false, SLOT, 0);
     meet();
     freeze_second();
     transfer.length = SLOT;
-    if (side.first && try_transfer(&transfer) != FANWIRE_AGAIN) {
-        linger();
-        completed = !peer->pending;
-    }
-    if (thaw_second(completed) && !side.first)
+    if (thaw_second(side.first && completes_promptly()) && !side.first)
         require_moved(0, SLOT, "a write with FANWIRE_OP_REMOTE completed too early");
     post_range(0, SLOT);
     if (finish())
@@ -234,6 +235,31 @@ static void empty_write_carries_a_notice(void)
     write_with_notices(0, 3);
 }
 
+/* The target is frozen for the first round. In the second it polls, as some libraries need. */
+static void notice_outlasts_close(void)
+{
+    for (int round = 0; round < 2; round++) {
+        bool completed;
+
+        peer = NULL;
+        set_up_notices(SLOT, 2);
+        allow_failure(peer);
+        transfer.flags |= FANWIRE_OP_REMOTE;
+        transfer.notice = -(uint32_t)round;
+        transfer.local_offset = transfer.offset = round * SLOT;
+        transfer.length = SLOT;
+        if (round) {
+            completed = swap_number(side.first && complete_transfer(&transfer) == FANWIRE_OK);
+        } else {
+            freeze_second();
+            completed = thaw_second(side.first && completes_promptly());
+        }
+        link_close(peer);
+        require(side.first || !completed || peer->notices,
+                "the notice of a write that had completed was lost by ep_close");
+    }
+}
+
 static void notice_wakes_a_sleeper(void)
 {
     set_up_notices(SLOT, 50);
@@ -268,6 +294,7 @@ const struct test transfer_tests[] = {
     TEST(notice_follows_its_data, FANWIRE_CAP_NOTICE),
     TEST(each_notice_arrives_once, FANWIRE_CAP_NOTICE),
     TEST(empty_write_carries_a_notice, FANWIRE_CAP_NOTICE),
+    TEST(notice_outlasts_close, FANWIRE_CAP_NOTICE),
     TEST(notice_wakes_a_sleeper, FANWIRE_CAP_NOTICE | NEEDS_ARM),
     {0},
 };
