@@ -52,7 +52,6 @@ struct fanwire_ep {
 struct fanwire_worker {
     const struct fanwire_host *host;
     TAILQ_HEAD(, fanwire_ep) eps;
-    size_t ep_count;
     int epoll;
     uint8_t payload[MAX_PAYLOAD];
 };
@@ -130,7 +129,6 @@ static fanwire_status ep_create(struct fanwire_worker *worker, void *user, struc
     ep->worker = worker;
     ep->user = user;
     TAILQ_INSERT_TAIL(&worker->eps, ep, link);
-    worker->ep_count++;
     address->length = NAME_SIZE;
     memcpy(address->bytes, name.sun_path, NAME_SIZE);
     *out = ep;
@@ -247,33 +245,32 @@ static bool next_event(struct fanwire_ep *ep, struct fanwire_event *event)
         event->status = FANWIRE_ERR_PEER_FAILED;
         event->reason = "the peer has gone";
         return true;
-    case CLOSING:
-        event->kind = FANWIRE_EVENT_CLOSED;
-        return true;
     default:
         return false;
     }
 }
 
-/* Whoever has had a turn goes to the back of the queue, so that a busy endpoint starves none. */
 static size_t poll_worker(struct fanwire_worker *worker, struct fanwire_event *events,
                           size_t capacity)
 {
+    struct fanwire_ep *ep = TAILQ_FIRST(&worker->eps), *next;
     size_t count = 0;
 
-    for (size_t turns = worker->ep_count; turns && count < capacity; turns--) {
-        struct fanwire_ep *ep = TAILQ_FIRST(&worker->eps);
-
-        while (count < capacity && next_event(ep, &events[count]))
-            if (events[count++].kind == FANWIRE_EVENT_CLOSED)
-                break;
+    if (ep) { /* each poll starts with another endpoint, so that a busy one starves none */
         TAILQ_REMOVE(&worker->eps, ep, link);
+        TAILQ_INSERT_TAIL(&worker->eps, ep, link);
+    }
+    for (ep = TAILQ_FIRST(&worker->eps); ep && count < capacity; ep = next) {
+        next = TAILQ_NEXT(ep, link);
         if (ep->state == CLOSING) {
-            worker->ep_count--;
+            events[count++] =
+                (struct fanwire_event){.kind = FANWIRE_EVENT_CLOSED, .user = ep->user};
+            TAILQ_REMOVE(&worker->eps, ep, link);
             free(ep);
-        } else {
-            TAILQ_INSERT_TAIL(&worker->eps, ep, link);
+            continue;
         }
+        while (count < capacity && next_event(ep, &events[count]))
+            count++;
     }
     return count;
 }
