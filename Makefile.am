@@ -22,6 +22,7 @@ include components/local.mk
 include plugins/tcp/local.mk
 include plugins/shm/local.mk
 include plugins/ibverbs/local.mk
+include plugins/libfabric/local.mk
 include plugins/ucx/local.mk
 include contrib/local.mk
 include contrib/cli/cast/local.mk

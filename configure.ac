@@ -45,6 +45,9 @@ FANWIRE_PLUGIN([shm], [WITH_SHM],
 FANWIRE_PLUGIN([ibverbs], [WITH_IBVERBS],
     [PKG_CHECK_MODULES([IBVERBS], [libibverbs >= 1.13], [have=yes], [:])],
     [libibverbs-dev, from rdma-core 35 or later])
+FANWIRE_PLUGIN([libfabric], [WITH_LIBFABRIC],
+    [PKG_CHECK_MODULES([LIBFABRIC], [libfabric >= 1.17], [have=yes], [:])],
+    [libfabric-dev, 1.17 or later])
 FANWIRE_PLUGIN([ucx], [WITH_UCX],
     [PKG_CHECK_MODULES([UCX], [ucx >= 1.13], [have=yes], [:])], [libucx-dev, 1.13 or later])
 

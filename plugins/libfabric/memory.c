@@ -1,0 +1,226 @@
+/* Registrations and keys, and the endpoints' own buffers. */
+#include "libfabric.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+static fanwire_status no_memory(const struct fanwire_worker *worker, const char *what)
+{
+    return worker->host->fail(worker->host, FANWIRE_ERR_NO_MEMORY, "no memory for %s", what);
+}
+
+/* Where the keys are ours to choose, one comes up again only after all the others. */
+static int register_range(struct fanwire_worker *worker, struct fanwire_ep *ep, void *address,
+                          size_t length, uint64_t access, struct fid_mr **out)
+{
+    uint64_t key = worker->next_key++ & worker->traits.key_mask;
+    struct fid_mr *fid;
+    int result =
+        fi_mr_reg(ep ? ep->domain : worker->domain, address, length, access, 0, key, 0, &fid, NULL);
+
+    if (!result && worker->traits.endpoint_keys &&
+        ((result = fi_mr_bind(fid, &ep->fid->fid, 0)) || (result = fi_mr_enable(fid))))
+        fi_close(&fid->fid);
+    *out = result ? NULL : fid;
+    return result;
+}
+
+/* A cache gives itself away by answering twice with one key. */
+bool lf_registrations_are_cached(struct fanwire_worker *worker)
+{
+    struct fid_mr *first = NULL, *second = NULL;
+    void *bytes = malloc(1);
+    bool distinct = bytes && !worker->traits.endpoint_keys &&
+                    !register_range(worker, NULL, bytes, 1, FI_REMOTE_READ, &first) &&
+                    !register_range(worker, NULL, bytes, 1, FI_REMOTE_READ, &second) &&
+                    fi_mr_key(first) != fi_mr_key(second);
+
+    LF_CLOSE(first);
+    LF_CLOSE(second);
+    free(bytes);
+    return !distinct;
+}
+
+fanwire_status lf_buffer_new(struct fanwire_ep *ep, size_t size, struct lf_buffer **out)
+{
+    struct fanwire_worker *worker = ep->worker;
+    struct lf_buffer *buffer = calloc(1, sizeof(*buffer));
+    int result = 0;
+
+    if (!buffer || (buffer->bytes = mmap(NULL, size, PROT_READ | PROT_WRITE,
+                                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) == MAP_FAILED) {
+        free(buffer);
+        return no_memory(worker, "a buffer");
+    }
+    if (worker->traits.local_keys)
+        result = register_range(worker, ep, buffer->bytes, size, FI_SEND | FI_RECV, &buffer->mr);
+    if (result) {
+        munmap(buffer->bytes, size);
+        free(buffer);
+        return lf_refused(worker, "register a buffer", result);
+    }
+    buffer->size = size;
+    buffer->descriptor = buffer->mr ? fi_mr_desc(buffer->mr) : NULL;
+    SLIST_INSERT_HEAD(&ep->buffers, buffer, all);
+    *out = buffer;
+    return FANWIRE_OK;
+}
+
+/* Points a bulk at a buffer of ours. */
+fanwire_status lf_stage_take(struct fanwire_ep *ep, struct lf_request *request)
+{
+    struct lf_buffer *stage = SLIST_FIRST(&ep->spare_stages);
+    fanwire_status status;
+
+    if (stage)
+        SLIST_REMOVE_HEAD(&ep->spare_stages, spare);
+    else if ((status = lf_buffer_new(ep, ep->worker->traits.max_payload, &stage)))
+        return status;
+    request->buffer = stage;
+    request->data = stage->bytes;
+    request->descriptor = stage->descriptor;
+    return FANWIRE_OK;
+}
+
+void lf_stage_return(struct lf_request *request)
+{
+    SLIST_INSERT_HEAD(&request->ep->spare_stages, request->buffer, spare);
+    request->buffer = NULL;
+}
+
+/*
+ * A peer that copies from our memory by itself may wake at any time and finish a send. It must find
+ * nothing there, so such a buffer gives up its pages but keeps its addresses.
+ */
+void lf_free_buffers(struct fanwire_ep *ep)
+{
+    bool haunted = ep->worker->traits.provider->quirks & LF_PEER_COPIES && !ep->peer_gone;
+
+    for (struct lf_buffer *buffer; (buffer = SLIST_FIRST(&ep->buffers));) {
+        SLIST_REMOVE_HEAD(&ep->buffers, all);
+        if (haunted && buffer->readers)
+            (void)mmap(buffer->bytes, buffer->size, PROT_NONE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0);
+        else
+            munmap(buffer->bytes, buffer->size);
+        free(buffer);
+    }
+}
+
+/* The registration through which `ep` reaches the memory; made now if there is none. */
+fanwire_status lf_bind(struct fanwire_mr *mr, struct fanwire_ep *ep, struct fid_mr **fid)
+{
+    struct lf_binding *binding;
+    int result;
+
+    LIST_FOREACH (binding, &mr->bindings, of_mr) {
+        if (!binding->ep || binding->ep == ep) {
+            *fid = binding->fid;
+            return FANWIRE_OK;
+        }
+    }
+    if (!(binding = calloc(1, sizeof(*binding))))
+        return no_memory(mr->worker, "a registration");
+    if ((result = register_range(mr->worker, ep, mr->address, mr->length, mr->access, fid))) {
+        free(binding);
+        return lf_refused(mr->worker, "register memory", result);
+    }
+    binding->ep = ep;
+    binding->fid = *fid;
+    LIST_INSERT_HEAD(&mr->bindings, binding, of_mr);
+    if (ep)
+        LIST_INSERT_HEAD(&ep->bindings, binding, of_ep);
+    return FANWIRE_OK;
+}
+
+static void unbind(struct lf_binding *binding)
+{
+    LIST_REMOVE(binding, of_mr);
+    if (binding->ep)
+        LIST_REMOVE(binding, of_ep);
+    fi_close(&binding->fid->fid);
+    free(binding);
+}
+
+/* Under FI_MR_ENDPOINT this must come before the endpoint is closed, and otherwise after. */
+void lf_deregister_all(struct fanwire_ep *ep)
+{
+    struct lf_buffer *buffer;
+
+    for (struct lf_binding *next, *binding = LIST_FIRST(&ep->bindings); binding; binding = next) {
+        next = LIST_NEXT(binding, of_ep);
+        unbind(binding);
+    }
+    SLIST_FOREACH(buffer, &ep->buffers, all)
+    LF_CLOSE(buffer->mr);
+}
+
+fanwire_status lf_mr_reg(struct fanwire_worker *worker, const struct fanwire_memory *memory,
+                         struct fanwire_mr **out)
+{
+    struct fanwire_mr *mr;
+    struct fid_mr *fid;
+    fanwire_status status;
+
+    if (!worker->traits.native || memory->kind != FANWIRE_MEMORY_HOST)
+        return worker->host->fail(
+            worker->host, FANWIRE_ERR_UNSUPPORTED,
+            "%s does not write or read such memory; FANWIRE_LOG=info says why", worker->name);
+    if (!(mr = malloc(sizeof(*mr))))
+        return no_memory(worker, "a registration");
+    *mr = (struct fanwire_mr){.worker = worker,
+                              .address = memory->address,
+                              .length = memory->length,
+                              .access = lf_access_flags(memory),
+                              .rights = memory->rights};
+    if (!worker->traits.endpoint_keys && (status = lf_bind(mr, NULL, &fid))) {
+        free(mr);
+        return status;
+    }
+    *out = mr;
+    return FANWIRE_OK;
+}
+
+void lf_mr_dereg(struct fanwire_mr *mr)
+{
+    for (struct lf_binding *next, *binding = LIST_FIRST(&mr->bindings); binding; binding = next) {
+        next = LIST_NEXT(binding, of_mr);
+        unbind(binding);
+    }
+    free(mr);
+}
+
+fanwire_status lf_rkey_export(struct fanwire_ep *ep, struct fanwire_mr *mr,
+                              struct fanwire_blob *key)
+{
+    const struct fanwire_worker *worker = ep->worker;
+    uint64_t base = worker->traits.virtual_address ? (uintptr_t)mr->address : 0;
+    struct fid_mr *fid;
+    fanwire_status status;
+
+    if (!ep->fid)
+        return worker->host->fail(worker->host, FANWIRE_ERR_ABORTED, "%s", ep->reason);
+    if (!(status = lf_bind(mr, ep, &fid)))
+        lf_key_encode(key, &(struct fanwire_rkey){base, mr->length, fi_mr_key(fid), mr->rights});
+    return status;
+}
+
+fanwire_status lf_rkey_import(struct fanwire_ep *ep, const struct fanwire_blob *key,
+                              struct fanwire_rkey **rkey, void **mapped)
+{
+    const struct fanwire_host *host = ep->worker->host;
+    struct fanwire_rkey decoded;
+
+    if (!lf_key_decode(key, &decoded))
+        return host->fail(host, FANWIRE_ERR_PROTOCOL, "the peer's key is malformed");
+    if (!(*rkey = malloc(sizeof(**rkey))))
+        return no_memory(ep->worker, "a key");
+    **rkey = decoded;
+    *mapped = NULL;
+    return FANWIRE_OK;
+}
+
+void lf_rkey_release(struct fanwire_rkey *rkey)
+{
+    free(rkey);
+}
