@@ -1,0 +1,281 @@
+/* Members that die, freeze, leave or are merely busy. */
+#include "job.h"
+
+enum {
+    LENGTH = 12 * MIB,
+    UNTOUCHED = 0xee
+};
+enum {
+    READY,
+    FAILED,
+    CHECKED,
+    WOKEN
+};
+
+struct scenario {
+    unsigned victim;
+    int signal;
+    const char *algorithm;
+};
+
+struct watch {
+    uint8_t *data;
+    unsigned failures, completions;
+    struct fanwire_result failure, completion;
+    char message[1024];
+    atomic_bool over;
+};
+
+static void take_it(void *user, const struct fanwire_object *object)
+{
+    const struct watch *watch = user;
+
+    /* The last member holds back, so the object cannot be complete when the fault strikes. */
+    if (job_rank != job_size - 1)
+        fanwire_group_accept(object->group, object->id, &(struct iovec){watch->data, LENGTH}, 1,
+                             NULL);
+    job_board->counters[READY]++;
+}
+
+static void on_completion(void *user, const struct fanwire_object *object,
+                          const struct fanwire_result *result)
+{
+    struct watch *watch = user;
+
+    (void)object;
+    watch->completion = *result;
+    watch->over = ++watch->completions && watch->failures;
+}
+
+static void on_failure(void *user, const struct fanwire_result *result)
+{
+    struct watch *watch = user;
+
+    watch->failure = *result;
+    snprintf(watch->message, sizeof(watch->message), "%s", result->message);
+    watch->over = ++watch->failures && watch->completions;
+}
+
+static fanwire_group *watch_group(fanwire_context *context, struct watch *watch)
+{
+    struct fanwire_group_params params = {.size = sizeof(params),
+                                          .incoming = take_it,
+                                          .completion = on_completion,
+                                          .failure = on_failure,
+                                          .user = watch};
+    fanwire_group *group;
+
+    watch->data = job_pattern(LENGTH, job_rank);
+    OK(fanwire_group_create(context, &params, &group));
+    return group;
+}
+
+static void check_names(const char *message, unsigned suspect)
+{
+    char name[32];
+
+    snprintf(name, sizeof(name), "member %u ", suspect);
+    CHECK(strstr(message, name));
+}
+
+static void survive(fanwire_group *group, struct watch *watch, const struct scenario *scenario)
+{
+    EXPECT(FANWIRE_ERR_PEER_FAILED, watch->failure.status);
+    CHECK(watch->failure.suspect == scenario->victim);
+    check_names(watch->message, scenario->victim);
+    CHECK(watch->completion.status ? watch->completion.suspect == scenario->victim
+                                   : job_rank && job_has_pattern(watch->data, LENGTH, 0));
+    EXPECT(FANWIRE_ERR_PEER_FAILED, fanwire_group_status(group));
+    EXPECT(job_rank ? FANWIRE_ERR_NOT_SENDER : FANWIRE_ERR_PEER_FAILED,
+           fanwire_group_send(group, NULL, 0, 0, NULL));
+
+    memset(watch->data, UNTOUCHED, LENGTH);
+    if (++job_board->counters[FAILED] == (int)job_size - 1 && scenario->signal == SIGSTOP)
+        job_signal(scenario->victim, SIGCONT);
+    job_await(WOKEN, scenario->signal == SIGSTOP);
+    CHECK(job_is_all(watch->data, LENGTH, UNTOUCHED));
+}
+
+static void struck_in_mid_object(const void *argument)
+{
+    const struct scenario *scenario = argument;
+    static struct watch watch;
+    /* A kill must be noticed at once, without the help of a timeout. */
+    fanwire_context *context =
+        job_open(NULL, "timeout", scenario->signal == SIGKILL ? "1h" : job_short_timeout(),
+                 "algorithm", scenario->algorithm, NULL);
+    fanwire_group *group = watch_group(context, &watch);
+
+    if (!job_rank)
+        OK(fanwire_group_send(group, &(struct iovec){watch.data, LENGTH}, 1, 0, NULL));
+    if (job_rank == scenario->victim) {
+        job_await(READY, (int)job_size - 1);
+        job_signal(job_rank, scenario->signal);
+        job_wait_for(context, &watch.over); /* it wakes to find that it has been given up */
+        job_board->counters[WOKEN]++;
+    } else {
+        job_wait_for(context, &watch.over);
+        survive(group, &watch, scenario);
+    }
+    job_close(context);
+    CHECK(watch.failures == 1 && watch.completions == 1);
+}
+
+static void a_killed_member_fails_the_object_everywhere_and_is_named(void **state)
+{
+    (void)state;
+    for (unsigned victim = 0; victim < 5; victim++)
+        job_run(6, struck_in_mid_object,
+                &(struct scenario){victim, SIGKILL, victim % 2 ? "chain" : "auto"});
+    job_run(6, struck_in_mid_object, &(struct scenario){5, SIGKILL, "binomial"});
+}
+
+static void a_frozen_member_is_named_and_touches_nothing_when_it_wakes(void **state)
+{
+    (void)state;
+    job_run(5, struck_in_mid_object, &(struct scenario){0, SIGSTOP, "auto"});
+    job_run(5, struck_in_mid_object, &(struct scenario){1, SIGSTOP, "binomial"});
+}
+
+static void dying_before_the_group(const void *argument)
+{
+    fanwire_context *context = job_open(NULL, "timeout", "1h", NULL);
+    unsigned victim = *(const unsigned *)argument;
+    fanwire_group *group;
+
+    /* Rank 0 learns of everyone, and so all addresses are out; the victim has met nobody else. */
+    if (job_rank)
+        OK(fanwire_barrier(context, (uint32_t[]){0, job_rank}, 2));
+    for (uint32_t rank = 1; !job_rank && rank < job_size; rank++)
+        OK(fanwire_barrier(context, (uint32_t[]){0, rank}, 2));
+    job_meet(READY);
+    if (job_rank == victim)
+        job_signal(victim, SIGKILL);
+    OK(fanwire_group_create(context, NULL, &group));
+    EXPECT(FANWIRE_ERR_PEER_FAILED, fanwire_broadcast(group, NULL, 0));
+    check_names(fanwire_last_error(), victim);
+    EXPECT(FANWIRE_ERR_PEER_FAILED, fanwire_barrier(context, NULL, 0));
+    check_names(fanwire_last_error(), victim);
+    job_board->counters[FAILED]++;
+    job_await(FAILED, (int)job_size - 1);
+    job_close(context);
+}
+
+static void a_death_before_the_group_forms_is_named(void **state)
+{
+    (void)state;
+    job_run(6, dying_before_the_group, &(unsigned){3});
+}
+
+static void leaving_while_needed(const void *argument)
+{
+    fanwire_context *context = job_open(NULL, "timeout", "1h", NULL);
+    unsigned leaver = *(const unsigned *)argument;
+    uint8_t *data = job_pattern(MIB, job_rank);
+    fanwire_group *group;
+    fanwire_status status;
+
+    OK(fanwire_group_create(context, NULL, &group));
+    OK(fanwire_broadcast(group, data, MIB));
+    CHECK(job_has_pattern(data, MIB, 0));
+    if (job_rank != leaver) {
+        /* Those ahead of the leaver may still get the object. */
+        while (!(status = fanwire_broadcast(group, data, MIB)))
+            CHECK(job_rank);
+        EXPECT(FANWIRE_ERR_PEER_LEFT, status);
+        check_names(fanwire_last_error(), leaver);
+    }
+    job_close(context);
+    free(data);
+}
+
+static void every_waiter_hears_of_a_member_that_leaves(void **state)
+{
+    (void)state;
+    for (unsigned leaver = 0; leaver < 4; leaver++)
+        job_run(4, leaving_while_needed, &leaver);
+}
+
+static void slow_completion(void *user, const struct fanwire_object *object,
+                            const struct fanwire_result *result)
+{
+    (void)user;
+    OK(result->status);
+    if (job_rank == 2 && !object->id)
+        usleep((useconds_t)(job_short_seconds() * 1.5e6));
+}
+
+static void computing(const void *argument)
+{
+    struct fanwire_group_params params = {.size = sizeof(params), .completion = slow_completion};
+    fanwire_context *context = job_open(NULL, "timeout", job_short_timeout(), "progress",
+                                        job_rank == 1 ? "manual" : "thread", NULL);
+    uint8_t *data = job_pattern(LENGTH, job_rank);
+    fanwire_group *group;
+
+    (void)argument;
+    OK(fanwire_group_create(context, &params, &group));
+    for (int round = 0; round < 2; round++) {
+        if (job_rank == 1 && round)
+            usleep((useconds_t)(job_short_seconds() * 1.5e6));
+        OK(fanwire_broadcast(group, data, LENGTH));
+    }
+    CHECK(job_has_pattern(data, LENGTH, 0));
+    job_close(context);
+    free(data);
+}
+
+static void a_member_that_computes_or_dwells_in_a_callback_is_not_suspected(void **state)
+{
+    (void)state;
+    job_run(3, computing, NULL);
+}
+
+static void forking(const void *argument)
+{
+    fanwire_context *context = job_open(NULL, "timeout", job_short_timeout(), NULL);
+    uint8_t *data = job_pattern(LENGTH, job_rank);
+    fanwire_group *group;
+
+    (void)argument;
+    OK(fanwire_group_create(context, NULL, &group));
+    OK(fanwire_broadcast(group, NULL, 0));
+    if (job_rank) {
+        OK(fanwire_broadcast(group, data, LENGTH));
+        CHECK(job_has_pattern(data, LENGTH, 0));
+        EXPECT(FANWIRE_ERR_PEER_FAILED, fanwire_broadcast(group, data, 1));
+        check_names(fanwire_last_error(), 0);
+        job_board->counters[CHECKED]++;
+        job_close(context);
+        free(data);
+        return;
+    }
+    OK(fanwire_group_send(group, &(struct iovec){data, LENGTH}, 1, 0, NULL));
+    if (!fork()) { /* it holds every socket until the other has noticed its parent's death */
+        alarm(60);
+        job_await(CHECKED, 1);
+        _exit(0);
+    }
+    OK(fanwire_group_flush(group));
+    job_signal(0, SIGKILL);
+}
+
+static void a_fork_neither_spoils_a_transfer_nor_hides_a_death(void **state)
+{
+    (void)state;
+    job_run(2, forking, NULL);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_killed_member_fails_the_object_everywhere_and_is_named),
+        cmocka_unit_test(a_frozen_member_is_named_and_touches_nothing_when_it_wakes),
+        cmocka_unit_test(a_death_before_the_group_forms_is_named),
+        cmocka_unit_test(every_waiter_hears_of_a_member_that_leaves),
+        cmocka_unit_test(a_member_that_computes_or_dwells_in_a_callback_is_not_suspected),
+        cmocka_unit_test(a_fork_neither_spoils_a_transfer_nor_hides_a_death),
+    };
+
+    return job_main(tests, COUNT(tests), argc, argv);
+}
