@@ -1,0 +1,84 @@
+#!/usr/bin/env bash
+# Jobs across hosts with rate-limited links. Needs root.
+# shellcheck source=tests/system/check.bash disable=SC2016
+. "${top_srcdir:?}/tests/system/check.bash"
+((EUID == 0)) || { echo "making hosts needs root"; exit 77; }
+cluster=$top_srcdir/tests/tools/cluster
+export CLUSTER=hosts$$
+unset FANWIRE_DEVICES
+trap '"$cluster" down; rm -rf "$work"' EXIT
+
+# counter HOST INTERFACE rx|tx
+counter() {
+    "$cluster" exec "$1" cat "/sys/class/net/$2/statistics/$3_bytes"
+}
+
+# between VALUE LEAST MOST
+between() {
+    (($1 >= $2 && $1 <= $3)) || fail "$1 is not between $2 and $3"
+}
+
+test_each_byte_enters_a_host_once_however_ranks_are_placed() {
+    local size=$((4 << 20))
+    for setting in '0 0 0 1 1 1 2 2 2|' '0 1 2 0 1 2 0 1 2|' '1 0 1 1 2 0 1|tcp'; do
+        succeeds "$cluster" up 3 2gbit
+        FANWIRE_TRANSPORTS=${setting#*|} succeeds "$cluster" job "${setting%|*}" \
+            fanwire perf mcast -s $size -n 1 -w 0 --json
+        json_is '.carriers | has("tcp/eth0") and (has("shm/memory") or has("tcp/lo"))'
+        for host in 0 1 2; do
+            ((host == ${setting::1})) || between "$(counter $host eth0 rx)" $size $((size * 11 / 10))
+        done
+    done
+}
+
+test_an_unplugged_host_is_named_by_the_others() {
+    succeeds "$cluster" up 4 50mbit
+    {
+        while (($(counter 2 eth0 rx) < 1000000)); do sleep 0.05; done
+        "$cluster" link 2 down
+    } &
+    FANWIRE_TIMEOUT=1s fails_with 1 "$cluster" job '0 1 2 3' fanwire perf mcast -s 64MiB
+    for rank in 0 1 3; do says "rank $rank: .*member 2 is frozen or cut off"; done
+}
+
+test_a_saturated_link_is_not_a_dead_one() {
+    succeeds "$cluster" up 3 20mbit
+    FANWIRE_TIMEOUT=1s succeeds "$cluster" job '0 1 2' fanwire perf mcast -s 6MiB -n 1 -w 0
+}
+
+test_the_same_bridge_address_on_every_host_does_no_harm() {
+    succeeds "$cluster" up 3
+    for host in 0 1 2; do
+        succeeds "$cluster" exec $host sh -ec '
+            ip link add docker0 type veth peer name inside; ip addr add 198.19.0.1/24 dev docker0
+            ip link set docker0 up; ip link set inside up
+            until ip -brief link show docker0 | grep -q " UP "; do sleep 0.05; done'
+    done
+    FANWIRE_LOG=info succeeds "$cluster" job '0 1 2' fanwire perf mcast -s 1MiB
+    says 'passing over tcp on docker0'
+    says 'carried by tcp/eth0'
+    never_says 'carried by tcp/docker0'
+}
+
+test_hosts_with_only_ipv6() {
+    succeeds "$cluster" up 3
+    for host in 0 1 2; do
+        succeeds "$cluster" exec $host sh -ec "
+            ip -4 addr flush dev eth0; ip addr add 2001:2::$((host + 1))/64 dev eth0 nodad"
+    done
+    succeeds "$cluster" job '0 1 2' env 'FANWIRE_ROOT=[2001:2::1]:7000' fanwire perf mcast -s 1MiB
+    says 'carried by tcp/eth0'
+}
+
+# As Debian sets a machine up, its own name leads to loopback.
+test_a_host_name_that_resolves_to_loopback_on_its_own_host() {
+    succeeds "$cluster" up 2
+    echo '127.0.1.1 host0' >names-host0
+    printf '198.18.0.1 host0\n127.0.1.1 host1\n' >names-host1
+    succeeds "$cluster" job '0 1 0 1' sh -ec '
+        mount --bind "names-$(hostname)" /etc/hosts
+        FANWIRE_ROOT=host0:7000 exec fanwire perf mcast -s 1MiB'
+    says 'carried by tcp/eth0'
+}
+
+run_tests "$@"
