@@ -1,16 +1,34 @@
 TEST_EXTENSIONS = .sh
 AM_TESTS_ENVIRONMENT = export top_srcdir='$(abs_top_srcdir)' top_builddir='$(abs_top_builddir)' \
 	PATH='$(abs_top_builddir)/bin':"$$PATH" FANWIRE_DEVICES=lo;
-EXTRA_DIST += tests/tools
+EXTRA_DIST += tests/tools tests/system/check.bash $(SHELL_TESTS)
 
 if HAVE_CMOCKA
-check_LTLIBRARIES += tests/system/libjob.la
+check_LTLIBRARIES += tests/system/libjob.la tests/system/libfanwire_flaky.la
 tests_system_libjob_la_SOURCES = tests/system/job.c tests/system/job.h
 tests_system_libjob_la_LIBADD = libfanwire.la $(CMOCKA_LIBS)
+tests_system_libfanwire_flaky_la_SOURCES = tests/system/flaky_plugin.c
+tests_system_libfanwire_flaky_la_CPPFLAGS = $(AM_CPPFLAGS) \
+	-DTCP_PLUGIN='"$(abs_builddir)/plugins/.libs/libfanwire_tcp.so"'
+tests_system_libfanwire_flaky_la_LDFLAGS = $(MODULE_FLAGS) -rpath /nowhere
 
-# Programs of one source file each, which use the public API between real processes.
-SYSTEM_TESTS = tests/system/access tests/system/faults tests/system/huge tests/system/multicast
+# Programs of one source file each. These use the public API between real processes.
+SYSTEM_TESTS = tests/system/access tests/system/fake_clock tests/system/faults tests/system/huge \
+	tests/system/meeting tests/system/multicast tests/system/unload
 LDADD = tests/system/libjob.la libfanwire.la $(CMOCKA_LIBS)
-check_PROGRAMS += $(SYSTEM_TESTS)
-TESTS += $(SYSTEM_TESTS)
+tests_system_unload_CPPFLAGS = $(AM_CPPFLAGS) -DLIBRARY='"$(abs_builddir)/.libs/libfanwire.so"'
+tests_system_unload_LDADD = $(CMOCKA_LIBS)
+
+# These reach inside.
+UNIT_TESTS = tests/unit/plan tests/unit/schedule tests/unit/values
+INTERNALS = components/libcomponents.la core/libcore.la $(CMOCKA_LIBS)
+tests_unit_plan_LDADD = $(INTERNALS)
+tests_unit_schedule_LDADD = $(INTERNALS)
+tests_unit_values_LDADD = $(INTERNALS)
+EXTRA_DIST += tests/unit/unit.h
+
+SHELL_TESTS = tests/system/command.sh tests/system/hosts.sh tests/system/selection.sh
+
+check_PROGRAMS += $(SYSTEM_TESTS) $(UNIT_TESTS)
+TESTS += $(SYSTEM_TESTS) $(UNIT_TESTS) $(SHELL_TESTS)
 endif

@@ -138,7 +138,8 @@ static void refuse(struct connection *connection, enum refusal refusal)
 {
     struct fw_control *control = connection->control;
     uint32_t id = connection->theirs.from;
-    struct member *member = fw_idmap_find(&control->by_id, id);
+    struct member *member =
+        id < control->size ? member_get(control, id) : fw_idmap_find(&control->by_id, id);
     uint8_t code = refusal;
     char reason[FW_MESSAGE_SIZE];
 
@@ -150,7 +151,7 @@ static void refuse(struct connection *connection, enum refusal refusal)
                  id, refusals[refusal].words, refusal == OTHER_KEY ? "; " : "",
                  refusal == OTHER_KEY ? control->key_cure : "");
         fw_log(control->env, warn ? FANWIRE_LOG_WARN : FANWIRE_LOG_DEBUG, "%s", reason);
-        if (member) {
+        if (member && member->state != MEMBER_GONE) {
             member->warned = true;
             member_remember(member, reason);
         }

@@ -18,6 +18,8 @@ enum {
     COPY_LIMIT = 4096, /* up to here a copy is cheaper than a system call of its own */
     SHORT_READ = 256,  /* enough for the next header */
     READS_PER_TURN = 8,
+    /* A dead path would be tried for a quarter of an hour, though the host may have another. */
+    PATIENCE_MS = 10000,
 };
 
 static size_t min_size(size_t a, size_t b)
@@ -27,8 +29,10 @@ static size_t min_size(size_t a, size_t b)
 
 void tcp_stream_open(struct fanwire_ep *ep)
 {
-    int on = 1;
+    int on = 1, patience = PATIENCE_MS;
 
+    if (ep->worker->on_device)
+        setsockopt(ep->fd, IPPROTO_TCP, TCP_USER_TIMEOUT, &patience, sizeof(patience));
     setsockopt(ep->fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
     ep->out.bytes = malloc(TCP_OUTPUT_SIZE);
     ep->in.bytes = malloc(TCP_INPUT_SIZE);

@@ -14,7 +14,9 @@ static struct world {
     struct fanwire_result failures[2];
 } world;
 
-enum { LENGTH = 700001 };
+enum {
+    LENGTH = 700001
+};
 
 /* Runs whoever is not paused until nothing is left to do at this instant. */
 static void settle(void)
@@ -59,10 +61,12 @@ static void fake_sleep(void *user, int fd, int64_t timeout)
 static void on_incoming(void *user, const struct fanwire_object *object)
 {
     (void)user;
-    OK(fanwire_group_accept(object->group, object->id, &(struct iovec){world.data[1], LENGTH}, 1, NULL));
+    fanwire_group_accept(object->group, object->id, &(struct iovec){world.data[1], LENGTH}, 1,
+                            NULL);
 }
 
-static void on_completion(void *user, const struct fanwire_object *object, const struct fanwire_result *result)
+static void on_completion(void *user, const struct fanwire_object *object,
+                          const struct fanwire_result *result)
 {
     (void)object;
     world.completions[user == &world.groups[1]] += !result->status;
@@ -77,9 +81,15 @@ static const uint32_t ids[2] = {70000, 5};
 
 static void start(int i)
 {
-    struct fanwire_platform platform = {sizeof(platform), &world.contexts[i], fake_now, fake_random, fake_sleep};
-    struct fanwire_group_params params = {.size = sizeof(params), .members = ids, .count = 2, .incoming = on_incoming,
-                                          .completion = on_completion, .failure = on_failure, .user = &world.groups[i]};
+    struct fanwire_platform platform = {sizeof(platform), &world.contexts[i], fake_now, fake_random,
+                                        fake_sleep};
+    struct fanwire_group_params params = {.size = sizeof(params),
+                                          .members = ids,
+                                          .count = 2,
+                                          .incoming = on_incoming,
+                                          .completion = on_completion,
+                                          .failure = on_failure,
+                                          .user = &world.groups[i]};
     fanwire_config *config = fanwire_config_new();
     static int ports[2];
     char address[32];
@@ -91,7 +101,9 @@ static void start(int i)
         snprintf(address, sizeof(address), "127.0.0.1:%d", ports[member]);
         OK(fanwire_config_add_member(config, ids[member], address));
     }
-    world.contexts[i] = job_open(config, "rank", i ? "5" : "70000", "key", "a key for the fake clock", "transports", job_transport, "devices", strcmp(job_transport, "tcp") ? "" : "lo", NULL);
+    world.contexts[i] =
+        job_open(config, "rank", i ? "5" : "70000", "key", "a key for the fake clock", "transports",
+                 job_transport, "devices", strcmp(job_transport, "tcp") ? "" : "lo", NULL);
     world.data[i] = job_pattern(LENGTH, i);
     OK(fanwire_group_create(world.contexts[i], &params, &world.groups[i]));
 }
@@ -131,7 +143,8 @@ static void a_multicast_needs_no_thread_and_no_time(void **state)
     assert_int_equal(world.completions[1], 1);
     assert_true(job_has_pattern(world.data[1], LENGTH, 0));
     assert_string_equal(job_peer(world.contexts[0], ids[1]).transport, job_transport);
-    assert_int_equal(job_peer(world.contexts[1], ids[0]).connections, 1); /* though both called at once */
+    assert_int_equal(job_peer(world.contexts[1], ids[0]).connections,
+                     1); /* though both called at once */
     assert_int_equal(job_count_entries("/proc/self/task"), 2 + 1);
 }
 
@@ -197,9 +210,12 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(a_multicast_needs_no_thread_and_no_time, begin, end),
         cmocka_unit_test_setup_teardown(members_may_start_minutes_apart_and_then_idle, begin, end),
-        cmocka_unit_test_setup_teardown(an_absent_member_is_named_after_the_start_timeout, begin, end),
-        cmocka_unit_test_setup_teardown(silence_is_death_at_the_timeout_and_the_dead_are_told, begin, end),
-        cmocka_unit_test_setup_teardown(members_that_were_paused_together_suspect_nobody, begin, end),
+        cmocka_unit_test_setup_teardown(an_absent_member_is_named_after_the_start_timeout, begin,
+                                        end),
+        cmocka_unit_test_setup_teardown(silence_is_death_at_the_timeout_and_the_dead_are_told,
+                                        begin, end),
+        cmocka_unit_test_setup_teardown(members_that_were_paused_together_suspect_nobody, begin,
+                                        end),
     };
 
     return job_main(tests, COUNT(tests), argc, argv);

@@ -1,6 +1,6 @@
 /*
- * The tcp transport under another name and a higher priority, with the fault that FLAKY names. It is read
- * straight from the environment because some faults lie in the vtable itself.
+ * The tcp transport under another name and a higher priority, with the fault that FLAKY names. It
+ * is read straight from the environment because some faults lie in the vtable itself.
  */
 #define fanwire_plugin fanwire_vtable /* so that the symbol can be defined without const */
 #include <fanwire/plugin.h>
@@ -37,21 +37,25 @@ static void promote(void *list, const struct fanwire_device *device)
         listing->found(listing->list, &copy);
 }
 
-static fanwire_status query(const struct fanwire_host *host, bool named, fanwire_found_fn *found, void *list)
+static fanwire_status query(const struct fanwire_host *host, bool named, fanwire_found_fn *found,
+                            void *list)
 {
     the_host = host;
     if (is("query"))
-        return host->fail(host, FANWIRE_ERR_UNSUPPORTED, "level %s is not enough", host->text(host, "FANWIRE_FLAKY_LEVEL"));
+        return host->fail(host, FANWIRE_ERR_UNSUPPORTED, "level %s is not enough",
+                          host->text(host, "FANWIRE_FLAKY_LEVEL"));
     return tcp.query(host, named, promote, &(struct listing){found, list});
 }
 
-static fanwire_status open_worker(const struct fanwire_host *host, const char *device, struct fanwire_worker **worker)
+static fanwire_status open_worker(const struct fanwire_host *host, const char *device,
+                                  struct fanwire_worker **worker)
 {
-    return is("open") ? host->fail(host, FANWIRE_ERR_SYSTEM, "the device is on fire") : tcp.open(host, device, worker);
+    return is("open") ? host->fail(host, FANWIRE_ERR_SYSTEM, "the device is on fire")
+                      : tcp.open(host, device, worker);
 }
 
-static fanwire_status ep_connect(struct fanwire_ep *ep, const struct fanwire_blob *peer, enum fanwire_role role,
-                                 const uint8_t token[FANWIRE_TOKEN_SIZE])
+static fanwire_status ep_connect(struct fanwire_ep *ep, const struct fanwire_blob *peer,
+                                 enum fanwire_role role, const uint8_t token[FANWIRE_TOKEN_SIZE])
 {
     return is("silent") ? FANWIRE_OK : tcp.ep_connect(ep, peer, role, token);
 }
@@ -73,7 +77,8 @@ __attribute__((constructor)) static void build_vtable(void)
     const char *named = getenv("FLAKY");
 
     fault = named ? named : "";
-    fanwire_plugin = tcp = *(struct fanwire_vtable *)dlsym(dlopen(TCP_PLUGIN, RTLD_NOW), "fanwire_plugin");
+    fanwire_plugin = tcp =
+        *(struct fanwire_vtable *)dlsym(dlopen(TCP_PLUGIN, RTLD_NOW), "fanwire_plugin");
     fanwire_plugin.abi_major += is("abi");
     fanwire_plugin.name = is("name") ? "other" : "flaky";
     fanwire_plugin.options = options;
@@ -82,5 +87,6 @@ __attribute__((constructor)) static void build_vtable(void)
     fanwire_plugin.ep_connect = ep_connect;
     fanwire_plugin.send = is("entry") ? NULL : send_frame;
     /* As if built before the optional entries were added: even waiting must be emulated. */
-    fanwire_plugin.struct_size = is("old") ? offsetof(struct fanwire_vtable, arm) : offsetof(struct fanwire_vtable, listen);
+    fanwire_plugin.struct_size =
+        is("old") ? offsetof(struct fanwire_vtable, arm) : offsetof(struct fanwire_vtable, listen);
 }

@@ -54,7 +54,7 @@ test_the_same_bridge_address_on_every_host_does_no_harm() {
             ip link set docker0 up; ip link set inside up
             until ip -brief link show docker0 | grep -q " UP "; do sleep 0.05; done'
     done
-    FANWIRE_LOG=info succeeds "$cluster" job '0 1 2' fanwire perf mcast -s 1MiB
+    FANWIRE_DEVICES=docker0,eth0 FANWIRE_LOG=info succeeds "$cluster" job '0 1 2' fanwire perf mcast -s 1MiB
     says 'passing over tcp on docker0'
     says 'carried by tcp/eth0'
     never_says 'carried by tcp/docker0'

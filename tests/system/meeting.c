@@ -5,11 +5,16 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-enum { FIRST, SECOND, THIRD };
+enum {
+    FIRST,
+    SECOND,
+    THIRD
+};
 
 static void share_something(fanwire_context *context, const uint32_t *members, size_t count)
 {
-    struct fanwire_group_params params = {.size = sizeof(params), .members = members, .count = count};
+    struct fanwire_group_params params = {
+        .size = sizeof(params), .members = members, .count = count};
     bool sends = fanwire_rank(context) == (members ? members[0] : 0);
     uint8_t *data = job_pattern(100 * KIB, !sends);
     fanwire_group *group;
@@ -118,7 +123,8 @@ static void by_address_map(const void *argument)
     job_meet(FIRST);
     for (unsigned rank = 0; rank < job_size; rank++) {
         /* The first address is that of the wrong member. */
-        snprintf(text, sizeof(text), "%.100s+%.100s", job_board->text[(rank + 1) % job_size], job_board->text[rank]);
+        snprintf(text, sizeof(text), "%.100s+%.100s", job_board->text[(rank + 1) % job_size],
+                 job_board->text[rank]);
         OK(fanwire_add_member(context, ids[rank], text));
     }
     CHECK(fanwire_size(context) == job_size && fanwire_rank(context) == ids[job_rank]);
@@ -228,9 +234,12 @@ static void call_root(const char *bytes, size_t length)
     CHECK(write(fd, bytes, length) == (ssize_t)length);
 }
 
-static void be_turned_away(fanwire_status status, const char *words, const char *option, const char *value)
+static void be_turned_away(fanwire_status status, const char *words, const char *option,
+                           const char *value)
 {
-    fanwire_context *context = job_open(NULL, "start_timeout", status == FANWIRE_ERR_AUTH ? "1h" : job_short_timeout(), option, value, NULL);
+    fanwire_context *context =
+        job_open(NULL, "start_timeout", status == FANWIRE_ERR_AUTH ? "1h" : job_short_timeout(),
+                 option, value, NULL);
 
     EXPECT(status, fanwire_barrier(context, (uint32_t[]){0, 1}, 2));
     SAYS(words);
@@ -292,7 +301,8 @@ static void live_once(void)
     fanwire_region *region;
     pid_t self = getpid();
 
-    OK(fanwire_region_register(context, &(struct iovec){&self, sizeof(self)}, 1, FANWIRE_READ, &region));
+    OK(fanwire_region_register(context, &(struct iovec){&self, sizeof(self)}, 1, FANWIRE_READ,
+                               &region));
     fanwire_region_handle(region, &handle);
     OK(fanwire_send(context, 0, &handle, sizeof(handle)));
     alarm(60);
@@ -314,7 +324,9 @@ static bool has_life(void *wanted)
     return lives == *(int *)wanted;
 }
 
-enum { LIVES = 100 };
+enum {
+    LIVES = 100
+};
 
 static void outlive(void)
 {
@@ -327,11 +339,13 @@ static void outlive(void)
 
     fanwire_config_set_message_handler(config, on_life, handles);
     context = job_open(config, NULL);
-    OK(fanwire_region_register(context, &(struct iovec){&pid, sizeof(pid)}, 1, FANWIRE_WRITE, &region));
+    OK(fanwire_region_register(context, &(struct iovec){&pid, sizeof(pid)}, 1, FANWIRE_WRITE,
+                               &region));
     for (int life = 1; life <= LIVES; life++) {
         OK(fanwire_wait(context, has_life, &life, -1));
         if (life > 1)
-            EXPECT(FANWIRE_ERR_ACCESS, fanwire_get(region, 0, &handles[1], 0, sizeof(pid), NULL, NULL));
+            EXPECT(FANWIRE_ERR_ACCESS,
+                   fanwire_get(region, 0, &handles[1], 0, sizeof(pid), NULL, NULL));
         OK(fanwire_get(region, 0, &handles[0], 0, sizeof(pid), NULL, NULL));
         descriptors = descriptors ? descriptors : job_count_entries("/proc/self/fd");
         CHECK(job_count_entries("/proc/self/fd") <= descriptors + 2);
@@ -367,7 +381,8 @@ static void again_and_again(const void *argument)
 
         if (argument)
             share_something(context, NULL, 0);
-        usleep(job_rank == (unsigned)run % job_size ? 20000 : 0); /* the others are ahead by a run */
+        usleep(job_rank == (unsigned)run % job_size ? 20000
+                                                    : 0); /* the others are ahead by a run */
         job_close(context);
     }
     CHECK(job_count_entries("/proc/self/fd") == descriptors);

@@ -1,4 +1,5 @@
-/* A host that links nothing of Fanwire's opens it privately, uses it and closes it, again and again. */
+/* A host that links nothing of Fanwire's opens it privately, uses it and closes it, again and
+ * again. */
 #include "tests/unit/unit.h"
 
 #include <dirent.h>

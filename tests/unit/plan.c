@@ -18,7 +18,8 @@ static double over_wire_limit(uint64_t length, uint32_t members, const struct fw
     double hops = (double)fw_schedule_steps(&(struct fw_schedule){plan.algorithm, members, 1});
 
     assert_true(plan.window * (double)plan.block_size >= 2 * cost->latency * cost->rate);
-    return ((double)fw_schedule_steps(&schedule) * step + hops * cost->latency) / ((double)length / cost->rate);
+    return ((double)fw_schedule_steps(&schedule) * step + hops * cost->latency) /
+           ((double)length / cost->rate);
 }
 
 static void auto_is_near_the_wire_limit_on_slow_and_fast_links(void **state)
@@ -35,8 +36,10 @@ static void auto_is_near_the_wire_limit_on_slow_and_fast_links(void **state)
 static void auto_follows_the_group_and_the_link(void **state)
 {
     (void)state;
-    assert_int_equal(fw_plan_choose(&anything, 64 * MIB, 4, 0, &slow).algorithm, FANWIRE_ALGORITHM_CHAIN);
-    assert_int_equal(fw_plan_choose(&anything, 64 * MIB, 1000, 0, &slow).algorithm, FANWIRE_ALGORITHM_BINOMIAL);
+    assert_int_equal(fw_plan_choose(&anything, 64 * MIB, 4, 0, &slow).algorithm,
+                     FANWIRE_ALGORITHM_CHAIN);
+    assert_int_equal(fw_plan_choose(&anything, 64 * MIB, 1000, 0, &slow).algorithm,
+                     FANWIRE_ALGORITHM_BINOMIAL);
     assert_true(fw_plan_choose(&anything, 64 * MIB, 16, 0, &fast).block_size >
                 8 * fw_plan_choose(&anything, 64 * MIB, 16, 0, &slow).block_size);
     assert_int_equal(fw_plan_choose(&anything, 16384, 16, 0, &fast).block_size, 0);
@@ -50,9 +53,12 @@ static void every_plan_is_valid_and_honours_the_wish(void **state)
     (void)state;
     for (int i = 0; i < 100000; i++) {
         uint64_t length = (unit_random(&seed) << 22 | i) >> unit_random(&seed) % 63;
-        struct fw_plan wish = {unit_random(&seed) % 5, i % 2 ? 0 : 1024 << unit_random(&seed) % 21, 0};
-        struct fw_link_cost cost = {(double)(1 + (unit_random(&seed) >> i % 40)), 1e-6 * (1 + i % 999), 1e-7 * (i % 100003)};
-        struct fw_plan plan = fw_plan_choose(&wish, length, 1 + unit_random(&seed) % FANWIRE_MAX_MEMBERS, i % 2, &cost);
+        struct fw_plan wish = {unit_random(&seed) % 5, i % 2 ? 0 : 1024 << unit_random(&seed) % 21,
+                               0};
+        struct fw_link_cost cost = {(double)(1 + (unit_random(&seed) >> i % 40)),
+                                    1e-6 * (1 + i % 999), 1e-7 * (i % 100003)};
+        struct fw_plan plan = fw_plan_choose(
+            &wish, length, 1 + unit_random(&seed) % FANWIRE_MAX_MEMBERS, i % 2, &cost);
 
         assert_true(fw_plan_is_valid(&plan, length));
         if (plan.block_size && wish.algorithm)
@@ -62,7 +68,9 @@ static void every_plan_is_valid_and_honours_the_wish(void **state)
     }
 }
 
-enum { MEMBERS = 70 };
+enum {
+    MEMBERS = 70
+};
 
 static void check_tree(const struct fw_layout *layouts, const uint32_t *ids,
                        const struct fw_placement *places, uint32_t count)
@@ -104,7 +112,8 @@ static void each_host_has_one_leader_however_ranks_are_placed(void **state)
             assert_true(fw_layout_init(&layouts[rank], ids, places, count, rank));
             assert_int_equal(circles[FW_BETWEEN_HOSTS].ids[0], ids[0]);
             assert_int_equal(circles[FW_WITHIN_HOST].ids[circles[FW_WITHIN_HOST].rank], ids[rank]);
-            assert_int_equal(circles[FW_WITHIN_HOST].rank == 0, circles[FW_BETWEEN_HOSTS].rank != FANWIRE_NOBODY);
+            assert_int_equal(circles[FW_WITHIN_HOST].rank == 0,
+                             circles[FW_BETWEEN_HOSTS].rank != FANWIRE_NOBODY);
             assert_int_equal(layouts[rank].ring, count <= 7 || places[rank].host != places[7].host);
         }
         check_tree(layouts, ids, places, count);

@@ -2,7 +2,9 @@
 #include "components/multicast/schedule.h"
 #include "unit.h"
 
-enum { MAX_MEMBERS = 130 };
+enum {
+    MAX_MEMBERS = 130
+};
 
 static uint64_t stated_steps(const struct fw_schedule *schedule)
 {
@@ -18,13 +20,14 @@ static uint64_t stated_steps(const struct fw_schedule *schedule)
                                                                : k - 1 + log;
 }
 
-#define REQUIRE(condition)                                                                         \
-    if (!(condition))                                                                              \
-    fail_msg("algorithm %d, %u members, %u blocks, step %ju, rank %u: %s", schedule->algorithm,    \
+#define REQUIRE(condition)                                                                      \
+    if (!(condition))                                                                           \
+    fail_msg("algorithm %d, %u members, %u blocks, step %ju, rank %u: %s", schedule->algorithm, \
              schedule->members, schedule->blocks, (uintmax_t)step, rank, #condition)
 
 /* `since` holds, for each member and block, the first step in which it may be forwarded; or 0. */
-static bool play_move(const struct fw_schedule *schedule, uint64_t step, uint32_t rank, uint64_t *since)
+static bool play_move(const struct fw_schedule *schedule, uint64_t step, uint32_t rank,
+                      uint64_t *since)
 {
     struct fw_move send = fw_schedule_send(schedule, rank, step);
     struct fw_move receive = fw_schedule_receive(schedule, rank, step);
