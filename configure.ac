@@ -34,6 +34,7 @@ AS_IF([test "$enable_sanitizers" != no],
 
 AC_SEARCH_LIBS([dlopen], [dl])
 PKG_CHECK_MODULES([SODIUM], [libsodium])
+PKG_CHECK_MODULES([HWLOC], [hwloc >= 2])
 PKG_CHECK_MODULES([XXHASH], [libxxhash >= 0.8])
 PKG_CHECK_MODULES([JANSSON], [jansson])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka="no (needs libcmocka-dev)"])

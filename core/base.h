@@ -23,9 +23,7 @@
 #define FW_SECOND UINT64_C(1000000000)
 #define FW_NEVER UINT64_MAX
 
-enum {
-    FW_MESSAGE_SIZE = 768
-}; /* of an error or a line of the log */
+enum { FW_MESSAGE_SIZE = 768 }; /* of an error or a line of the log */
 
 static inline uint64_t fw_min(uint64_t a, uint64_t b)
 {

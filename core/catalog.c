@@ -5,9 +5,7 @@
 
 #define PREFIX "FANWIRE_"
 
-enum {
-    MAX_NAMES = 256
-};
+enum { MAX_NAMES = 256 };
 
 /* "a,b" or "^a,b". */
 struct name_list {

@@ -67,14 +67,14 @@ static void encode(struct fw_channel *channel, struct fw_post *post, unsigned ki
 }
 
 /* Posts without a body are recycled, so that the data path does not allocate. */
-struct fw_post *fw_post_new(struct fw_peer *peer, size_t body_length)
+struct fw_post *fw_post_new(struct fw_lane *lane, size_t body_length)
 {
-    struct fw_post *post = body_length ? NULL : TAILQ_FIRST(&peer->context->spare_posts);
+    struct fw_post *post = body_length ? NULL : TAILQ_FIRST(&lane->context->spare_posts);
 
     if (post) {
-        TAILQ_REMOVE(&peer->context->spare_posts, post, link);
+        TAILQ_REMOVE(&lane->context->spare_posts, post, link);
     } else if (!(post = malloc(sizeof(*post) + body_length))) {
-        fw_peer_out_of_memory(peer);
+        fw_peer_out_of_memory(lane->peer);
         return NULL;
     }
     post->op.data = post->body;
@@ -84,26 +84,26 @@ struct fw_post *fw_post_new(struct fw_peer *peer, size_t body_length)
     return post;
 }
 
-void fw_post_free(struct fw_peer *peer, struct fw_post *post)
+void fw_post_free(struct fw_lane *lane, struct fw_post *post)
 {
     if (post->body_length)
         free(post);
     else
-        TAILQ_INSERT_HEAD(&peer->context->spare_posts, post, link);
+        TAILQ_INSERT_HEAD(&lane->context->spare_posts, post, link);
 }
 
-static void release(struct fw_peer *peer, struct fw_post *post, fanwire_status status)
+static void release(struct fw_lane *lane, struct fw_post *post, fanwire_status status)
 {
     struct fw_transfer *transfer = post->transfer;
 
-    fw_post_free(peer, post);
+    fw_post_free(lane, post);
     if (transfer)
         fw_transfer_piece_done(transfer, status);
 }
 
-static void enqueue(struct fw_peer *peer, struct fw_post *post)
+static void enqueue(struct fw_lane *lane, struct fw_post *post)
 {
-    struct fw_channel *channel = &peer->channel;
+    struct fw_channel *channel = &lane->channel;
 
     TAILQ_INSERT_TAIL(&channel->queue, post, link);
     if (!channel->next)
@@ -112,48 +112,48 @@ static void enqueue(struct fw_peer *peer, struct fw_post *post)
     channel->backlog += sizeof(*post) + post->body_length;
 }
 
-void fw_send(struct fw_peer *peer, unsigned kind, const struct fw_writer *head, const void *body,
-             size_t length)
+void fw_channel_send(struct fw_lane *lane, unsigned kind, const struct fw_writer *head,
+                     const void *body, size_t length)
 {
     /* It may be sent, or sent again, over any route that the two have. */
-    size_t most = fw_min(peer->context->least_payload, FRAGMENT), offset = 0;
+    size_t most = fw_min(lane->context->least_payload, FRAGMENT), offset = 0;
 
     do {
         size_t part = fw_min(length - offset, most);
-        struct fw_post *post = peer->status ? NULL : fw_post_new(peer, part);
+        struct fw_post *post = lane->peer->status ? NULL : fw_post_new(lane, part);
 
         if (!post)
             return;
         if (part)
             memcpy(post->body, (const uint8_t *)body + offset, part);
         offset += part;
-        encode(&peer->channel, post, kind, offset < length ? CONTINUED : 0,
+        encode(&lane->channel, post, kind, offset < length ? CONTINUED : 0,
                offset < length ? NULL : head);
-        enqueue(peer, post);
+        enqueue(lane, post);
     } while (offset < length);
-    fw_link_want(peer);
+    fw_link_want(lane);
 }
 
-void fw_send_piece(struct fw_peer *peer, unsigned kind, const struct fw_writer *head,
+void fw_send_piece(struct fw_lane *lane, unsigned kind, const struct fw_writer *head,
                    struct fw_transfer *transfer, struct iovec payload, bool urgent)
 {
-    struct fw_post *post = fw_post_new(peer, 0);
+    struct fw_post *post = fw_post_new(lane, 0);
 
     if (!post)
         return;
-    encode(&peer->channel, post, kind, urgent ? CONFIRM : 0, head);
+    encode(&lane->channel, post, kind, urgent ? CONFIRM : 0, head);
     post->op.data = payload.iov_base;
     post->op.length = payload.iov_len;
     post->transfer = transfer;
     transfer->pieces++;
-    enqueue(peer, post);
+    enqueue(lane, post);
 }
 
-void fw_channel_hurry(struct fw_peer *peer)
+void fw_channel_hurry(struct fw_lane *lane)
 {
-    peer->channel.hurry = peer->channel.hurried != peer->channel.queued;
-    if (peer->channel.hurry)
-        fw_peer_touch(peer);
+    lane->channel.hurry = lane->channel.hurried != lane->channel.queued;
+    if (lane->channel.hurry)
+        fw_peer_touch(lane->peer);
 }
 
 /* Samples only ever err upward, when a thread is preempted: so fall at once, and rise slowly. */
@@ -166,40 +166,40 @@ static void track_least(uint64_t *estimate, uint64_t sample)
 }
 
 /* Now and then, a small frame on a quiet channel is timed, and so is its confirmation. */
-static uint64_t start_probe(struct fw_peer *peer, struct fw_post *post)
+static uint64_t start_probe(struct fw_lane *lane, struct fw_post *post)
 {
-    struct fw_channel *channel = &peer->channel;
+    struct fw_channel *channel = &lane->channel;
     uint64_t now;
 
     if (post != channel->next || post->op.length > PROBE_BYTES || channel->probing)
         return 0;
-    if ((now = fw_now(&peer->context->env)) < channel->probed_at + PROBE_INTERVAL)
+    if ((now = fw_now(&lane->context->env)) < channel->probed_at + PROBE_INTERVAL)
         return 0;
     post->op.send.header[FLAGS_AT] |= CONFIRM;
     return now;
 }
 
 /* Returns false if the plugin did not take it. */
-static bool post_frame(struct fw_peer *peer, struct fw_post *post, bool more)
+static bool post_frame(struct fw_lane *lane, struct fw_post *post, bool more)
 {
-    struct fw_channel *channel = &peer->channel;
+    struct fw_channel *channel = &lane->channel;
     uint32_t received = htole32(channel->received);
-    uint64_t start = more ? 0 : start_probe(peer, post);
+    uint64_t start = more ? 0 : start_probe(lane, post);
     fanwire_status status;
 
     memcpy(post->op.send.header + COUNT_AT, &received, sizeof(received));
     post->op.flags = more ? FANWIRE_OP_MORE : 0;
-    status = peer->link.route.worker->plugin->send(peer->link.ep, &post->op);
+    status = lane->link.route.worker->plugin->send(lane->link.ep, &post->op);
     if (status == FANWIRE_AGAIN) {
         channel->blocked = true;
         return false;
     }
     if (status < 0) {
-        fw_link_break(peer, true, fanwire_last_error());
+        fw_link_break(lane, true, fanwire_last_error());
         return false;
     }
     if (start) {
-        track_least(&channel->send_cost, fw_now(&peer->context->env) - start);
+        track_least(&channel->send_cost, fw_now(&lane->context->env) - start);
         channel->probing = post;
         channel->probed_at = start;
     }
@@ -210,65 +210,66 @@ static bool post_frame(struct fw_peer *peer, struct fw_post *post, bool more)
     return true;
 }
 
-static bool post_signal(struct fw_peer *peer, enum fw_frame_kind kind, unsigned flags)
+static bool post_signal(struct fw_lane *lane, enum fw_frame_kind kind, unsigned flags)
 {
-    struct fw_post *signal = peer->channel.signal;
+    struct fw_post *signal = lane->channel.signal;
 
     if (signal->in_plugin)
         return false;
-    encode(&peer->channel, signal, kind, flags, NULL);
-    return post_frame(peer, signal, false);
+    encode(&lane->channel, signal, kind, flags, NULL);
+    return post_frame(lane, signal, false);
 }
 
-static bool can_post(const struct fw_peer *peer)
+static bool can_post(const struct fw_lane *lane)
 {
-    return peer->link.state == FW_LINK_READY && !peer->channel.blocked && !peer->status;
+    return lane->link.state == FW_LINK_READY && !lane->channel.blocked && !lane->peer->status;
 }
 
 /* Pieces are made only as fast as they leave, so that a message never waits behind a whole
  * transfer. */
-static void refill(struct fw_peer *peer)
+static void refill(struct fw_lane *lane)
 {
-    struct fw_channel *channel = &peer->channel;
-    uint64_t start = peer->bytes_sent;
+    struct fw_channel *channel = &lane->channel;
+    uint64_t start = lane->peer->bytes_sent;
 
-    while (can_post(peer) && channel->queued - channel->posted < BATCH_FRAMES &&
-           (!channel->next || peer->bytes_sent - start < BATCH_BYTES) && fw_transfers_pump(peer))
+    while (can_post(lane) && channel->queued - channel->posted < BATCH_FRAMES &&
+           (!channel->next || lane->peer->bytes_sent - start < BATCH_BYTES) &&
+           fw_transfers_pump(lane))
         continue;
 }
 
-void fw_channel_flush(struct fw_peer *peer)
+void fw_channel_flush(struct fw_lane *lane)
 {
-    struct fw_channel *channel = &peer->channel;
+    struct fw_channel *channel = &lane->channel;
 
-    if (channel->sync_due && peer->link.state >= FW_LINK_CONNECTING && !channel->blocked)
-        channel->sync_due = !post_signal(peer, FW_FRAME_SYNC, 0);
+    if (channel->sync_due && lane->link.state >= FW_LINK_CONNECTING && !channel->blocked)
+        channel->sync_due = !post_signal(lane, FW_FRAME_SYNC, 0);
     if (channel->sync_due)
         return;
-    while (can_post(peer) && channel->posted - channel->confirmed < WINDOW) {
+    while (can_post(lane) && channel->posted - channel->confirmed < WINDOW) {
         struct fw_post *post;
 
         if (!channel->next)
-            refill(peer);
+            refill(lane);
         post = channel->next;
-        if (!post || !can_post(peer) || !post_frame(peer, post, TAILQ_NEXT(post, link)))
+        if (!post || !can_post(lane) || !post_frame(lane, post, TAILQ_NEXT(post, link)))
             break;
-        peer->bytes_sent += post->body_length;
+        lane->peer->bytes_sent += post->body_length;
         channel->next = TAILQ_NEXT(post, link);
         channel->posted++;
     }
-    if (channel->hurry && !channel->next && can_post(peer) &&
-        post_signal(peer, FW_FRAME_ACK, CONFIRM)) {
+    if (channel->hurry && !channel->next && can_post(lane) &&
+        post_signal(lane, FW_FRAME_ACK, CONFIRM)) {
         channel->hurry = false;
         channel->hurried = channel->queued;
     }
-    if (channel->ack_due && can_post(peer))
-        post_signal(peer, FW_FRAME_ACK, 0);
+    if (channel->ack_due && can_post(lane))
+        post_signal(lane, FW_FRAME_ACK, 0);
 }
 
-static void retire_oldest(struct fw_peer *peer, fanwire_status status)
+static void retire_oldest(struct fw_lane *lane, fanwire_status status)
 {
-    struct fw_channel *channel = &peer->channel;
+    struct fw_channel *channel = &lane->channel;
     struct fw_post *post = TAILQ_FIRST(&channel->queue);
 
     TAILQ_REMOVE(&channel->queue, post, link);
@@ -276,70 +277,70 @@ static void retire_oldest(struct fw_peer *peer, fanwire_status status)
     channel->backlog -= sizeof(*post) + post->body_length;
     post->confirmed = true;
     if (post == channel->probing) {
-        track_least(&peer->link.round_trip, fw_now(&peer->context->env) - channel->probed_at);
+        track_least(&lane->link.round_trip, fw_now(&lane->context->env) - channel->probed_at);
         channel->probing = NULL;
     }
     if (!post->in_plugin)
-        release(peer, post, status);
+        release(lane, post, status);
 }
 
-void fw_channel_abandon(struct fw_peer *peer)
+void fw_channel_abandon(struct fw_lane *lane)
 {
-    peer->channel.next = NULL;
-    while (!TAILQ_EMPTY(&peer->channel.queue))
-        retire_oldest(peer, peer->status);
+    lane->channel.next = NULL;
+    while (!TAILQ_EMPTY(&lane->channel.queue))
+        retire_oldest(lane, lane->peer->status);
 }
 
 /* A frame that failed stays in the queue, for the next endpoint. */
-void fw_channel_done(struct fw_peer *peer, struct fanwire_op *op, fanwire_status status)
+void fw_channel_done(struct fw_lane *lane, struct fanwire_op *op, fanwire_status status)
 {
     struct fw_post *post = FW_CONTAINER(op, struct fw_post, op);
 
     post->in_plugin = false;
     if (post->native && !status) {
-        peer->link.strikes = 0;
-        peer->context->deliveries++;
+        lane->link.strikes = 0;
+        lane->context->deliveries++;
     }
     if (post->native || post->confirmed)
-        release(peer, post, post->native ? status : FANWIRE_OK);
+        release(lane, post, post->native ? status : FANWIRE_OK);
     else if (status)
-        fw_link_break(peer, true, fanwire_strerror(status));
-    else if (post == peer->channel.signal)
-        fw_peer_touch(peer);
+        fw_link_break(lane, true, fanwire_strerror(status));
+    else if (post == lane->channel.signal)
+        fw_peer_touch(lane->peer);
 }
 
-static bool confirm(struct fw_peer *peer, uint32_t received)
+static bool confirm(struct fw_lane *lane, uint32_t received)
 {
-    struct fw_channel *channel = &peer->channel;
+    struct fw_channel *channel = &lane->channel;
 
     if (received - channel->confirmed > channel->posted - channel->confirmed)
         return false;
     if (received == channel->confirmed)
         return true;
     if (channel->posted - channel->confirmed == WINDOW)
-        fw_peer_touch(peer);
-    peer->link.strikes = 0;
-    peer->context->deliveries++;
+        fw_peer_touch(lane->peer);
+    lane->link.strikes = 0;
+    lane->context->deliveries++;
     while (channel->confirmed != received)
-        retire_oldest(peer, FANWIRE_OK);
+        retire_oldest(lane, FANWIRE_OK);
     return true;
 }
 
-static bool on_sync(struct fw_peer *peer, uint32_t received)
+static bool on_sync(struct fw_lane *lane, uint32_t received)
 {
-    struct fw_channel *channel = &peer->channel;
+    struct fw_channel *channel = &lane->channel;
 
-    if (peer->link.state != FW_LINK_CONNECTING || !confirm(peer, received))
+    if (lane->link.state != FW_LINK_CONNECTING || !confirm(lane, received))
         return false;
     channel->posted = channel->confirmed;
     channel->next = TAILQ_FIRST(&channel->queue);
     channel->hurry |=
         channel->hurried - channel->confirmed - 1 < channel->queued - channel->confirmed;
-    fw_link_synced(peer);
+    fw_link_synced(lane);
     return true;
 }
 
-static bool deliver(struct fw_peer *peer, struct header *header, struct fw_reader *body,
+static bool deliver(struct fw_lane *lane, struct header *header, struct fw_reader *body,
                     size_t length)
 {
     unsigned component = header->kind - FW_FRAME_COMPONENT;
@@ -349,41 +350,42 @@ static bool deliver(struct fw_peer *peer, struct header *header, struct fw_reade
     case FW_FRAME_GOT:
     case FW_FRAME_PUT_DONE:
     case FW_FRAME_GET:
-        return fw_emulate_receive(peer, header->kind, &header->head, length);
+        return fw_emulate_receive(lane, header->kind, &header->head, length);
     case FW_FRAME_KEY_REQUEST:
     case FW_FRAME_KEY:
     case FW_FRAME_KEY_DROP:
-        return fw_key_receive(peer, header->kind, &header->head, body);
+        return fw_key_receive(lane, header->kind, &header->head, body);
     case FW_FRAME_USER:
         if (!body->left)
             body = &header->head;
-        return fw_message_receive(peer->context, peer->id, body->bytes, body->left);
+        return fw_message_receive(lane->context, lane->peer->id, body->bytes, body->left);
     default:
         return component < fw_component_count && fw_components[component]->receive &&
-               fw_components[component]->receive(peer, &header->head, body);
+               fw_components[component]->receive(lane->peer, &header->head, body);
     }
 }
 
-static bool receive(struct fw_peer *peer, const struct fanwire_frame *frame)
+static bool receive(struct fw_lane *lane, const struct fanwire_frame *frame)
 {
-    struct fw_channel *channel = &peer->channel;
+    struct fw_channel *channel = &lane->channel;
     struct header header = decode(frame);
     struct fw_reader body = {0};
 
     if (header.head.bad)
         return false;
     if (header.kind == FW_FRAME_SYNC)
-        return on_sync(peer, header.received);
-    if (peer->link.state != FW_LINK_READY || !confirm(peer, header.received))
+        return on_sync(lane, header.received);
+    if (lane->link.state != FW_LINK_READY || !confirm(lane, header.received))
         return false;
 
+    lane->agreed = true;
     channel->received += header.kind != FW_FRAME_ACK;
     channel->unreported += frame->payload_length;
-    peer->bytes_received += frame->payload_length;
+    lane->peer->bytes_received += frame->payload_length;
     if (header.flags & CONFIRM || channel->received - channel->reported >= WINDOW / 4 ||
         (channel->unreported >= REPORT_BYTES && !is_piece(header.kind))) {
         channel->ack_due = true;
-        fw_peer_touch(peer);
+        fw_peer_touch(lane->peer);
     }
     if (header.kind == FW_FRAME_ACK)
         return true;
@@ -394,23 +396,24 @@ static bool receive(struct fw_peer *peer, const struct fanwire_frame *frame)
             return true;
         body = fw_inbox_take(&channel->inbox);
     }
-    return deliver(peer, &header, &body, frame->payload_length);
+    return deliver(lane, &header, &body, frame->payload_length);
 }
 
-void fw_channel_receive(struct fw_peer *peer, const struct fanwire_frame *frame)
+void fw_channel_receive(struct fw_lane *lane, const struct fanwire_frame *frame)
 {
-    fw_holds_pass(peer);
-    if (!receive(peer, frame))
-        fw_peer_fail(peer, FANWIRE_ERR_PROTOCOL,
-                     "a frame from member %u is malformed, or there is no memory for it", peer->id);
+    fw_holds_pass(lane);
+    if (!receive(lane, frame))
+        fw_peer_fail(lane->peer, FANWIRE_ERR_PROTOCOL,
+                     "a frame from member %u is malformed, or there is no memory for it",
+                     lane->peer->id);
 }
 
 /* The plugin asks anew in every poll, which is what makes revoking a region a fence. */
-static void *place_piece(struct fw_peer *peer, struct header *header, size_t offset, size_t *length)
+static void *place_piece(struct fw_lane *lane, struct header *header, size_t offset, size_t *length)
 {
     uint64_t start;
     const fanwire_region *region =
-        fw_emulate_target(peer, header->kind, &header->head, offset + *length, &start);
+        fw_emulate_target(lane, header->kind, &header->head, offset + *length, &start);
     struct iovec span = {NULL, *length};
 
     if (region)
@@ -422,18 +425,18 @@ static void *place_piece(struct fw_peer *peer, struct header *header, size_t off
 void *fw_channel_place(const struct fanwire_host *host, void *user,
                        const struct fanwire_frame *frame, size_t offset, size_t *length)
 {
-    struct fw_peer *peer = user;
+    struct fw_lane *lane = user;
     struct header header = decode(frame);
     uint8_t *place;
 
     (void)host;
     *length = frame->payload_length - offset;
-    if (peer->link.closing || header.head.bad)
+    if (lane->link.closing || header.head.bad)
         return NULL;
     if (is_piece(header.kind))
-        return place_piece(peer, &header, offset, length);
+        return place_piece(lane, &header, offset, length);
     place =
-        fw_inbox_place(&peer->channel.inbox, header.position, frame->payload_length, INBOX_LIMIT);
+        fw_inbox_place(&lane->channel.inbox, header.position, frame->payload_length, INBOX_LIMIT);
     return place ? place + offset : NULL;
 }
 
@@ -441,14 +444,14 @@ void *fw_channel_place(const struct fanwire_host *host, void *user,
 void *fw_channel_hold(const struct fanwire_host *host, void *user,
                       const struct fanwire_frame *frame, uint64_t index)
 {
-    struct fw_peer *peer = user;
+    struct fw_lane *lane = user;
     struct header header = decode(frame);
     fanwire_region *region;
     uint64_t start;
 
     (void)host;
-    if (peer->link.closing || header.head.bad || !is_piece(header.kind))
+    if (lane->link.closing || header.head.bad || !is_piece(header.kind))
         return NULL;
-    region = fw_emulate_target(peer, header.kind, &header.head, frame->payload_length, &start);
-    return region ? fw_hold(peer, index, region, start, frame->payload_length) : NULL;
+    region = fw_emulate_target(lane, header.kind, &header.head, frame->payload_length, &start);
+    return region ? fw_hold(lane, index, region, start, frame->payload_length) : NULL;
 }

@@ -7,6 +7,7 @@
 enum fw_option {
     FW_OPTION_TRANSPORTS,
     FW_OPTION_DEVICES,
+    FW_OPTION_RAILS,
     FW_OPTION_PLUGIN_PATH,
     FW_OPTION_RANK,
     FW_OPTION_SIZE,
@@ -29,18 +30,13 @@ enum {
     FW_MIN_BLOCK = 1 << 10,
     FW_MAX_BLOCK = 1 << 30,
     FW_MIN_KEY = 16,
+    FW_MAX_RAILS = 16,
     FW_MAX_ADDRESSES = 512, /* bytes of one member's addresses, with the final zero */
 };
 
 /* The choices of two options, in the order of the table. */
-enum {
-    FW_PROGRESS_THREAD,
-    FW_PROGRESS_MANUAL
-};
-enum {
-    FW_WAIT_POLLING,
-    FW_WAIT_INTERRUPT
-};
+enum { FW_PROGRESS_THREAD, FW_PROGRESS_MANUAL };
+enum { FW_WAIT_POLLING, FW_WAIT_INTERRUPT };
 
 /* Ended by one without a name, like a plugin's. */
 extern const struct fanwire_option fw_options[FW_OPTION_COUNT + 1];
@@ -49,11 +45,7 @@ extern const struct fanwire_option fw_options[FW_OPTION_COUNT + 1];
 struct fw_value {
     char *text; /* trimmed; NULL if it is unset and has no default */
     uint64_t number;
-    enum {
-        FW_FROM_DEFAULT,
-        FW_FROM_ENVIRONMENT,
-        FW_FROM_CALLER
-    } source;
+    enum { FW_FROM_DEFAULT, FW_FROM_ENVIRONMENT, FW_FROM_CALLER } source;
 };
 
 struct fw_setting {

@@ -18,6 +18,7 @@ static void context_free(fanwire_context *context)
     if (context->control)
         fw_control_close(context->control);
     fw_progress_free(context);
+    fw_locality_free(&context->locality);
     fw_catalog_free(&context->catalog);
     fw_env_free(&context->env);
     free(context);
@@ -27,6 +28,7 @@ static fanwire_status set_up(fanwire_context *context, const fanwire_config *con
 {
     fanwire_status status;
 
+    fw_locality_init(&context->locality);
     context->handler = config->handler;
     context->handler_user = config->handler_user;
     TAILQ_INIT(&context->peers);
@@ -44,9 +46,11 @@ static fanwire_status set_up(fanwire_context *context, const fanwire_config *con
     }
     status = fw_control_open(&context->env, &context->catalog, config, &context->progress.bell,
                              &context->control);
-    if (!status)
-        context->self = fw_control_self(context->control);
-    return status;
+    if (status)
+        return status;
+    context->self = fw_control_self(context->control);
+    fw_workers_rank(context);
+    return FANWIRE_OK;
 }
 
 fanwire_status fanwire_open(const fanwire_config *config, fanwire_context **context)
@@ -75,7 +79,10 @@ fanwire_status fanwire_open(const fanwire_config *config, fanwire_context **cont
 
 static bool has_unconfirmed(const struct fw_peer *peer)
 {
-    return !peer->status && !TAILQ_EMPTY(&peer->channel.queue);
+    for (unsigned i = 0; i < peer->lane_count && !peer->status; i++)
+        if (!TAILQ_EMPTY(&peer->lanes[i]->channel.queue))
+            return true;
+    return false;
 }
 
 static bool all_are_met(void *argument)
@@ -109,7 +116,8 @@ static bool all_is_confirmed(void *argument)
 
     TAILQ_FOREACH (peer, &context->peers, all) {
         if (has_unconfirmed(peer) && peer->incarnation) {
-            fw_channel_hurry(peer);
+            for (unsigned i = 0; i < peer->lane_count; i++)
+                fw_channel_hurry(peer->lanes[i]);
             confirmed = false;
         }
     }
@@ -146,7 +154,7 @@ static bool all_is_over(void *argument)
 
     TAILQ_FOREACH (peer, &context->peers, all) {
         fw_peer_fail(peer, FANWIRE_ERR_CANCELLED, "the context has been closed");
-        over &= !peer->link.ep;
+        over &= !fw_peer_has_endpoint(peer);
     }
     return over && TAILQ_EMPTY(&context->progress.tasks) &&
            TAILQ_EMPTY(&context->progress.callbacks);

@@ -6,6 +6,7 @@
 #define FW_CONTEXT_H
 
 #include "control/control.h"
+#include "locality.h"
 #include "wire.h"
 
 struct fw_peer;
@@ -18,9 +19,7 @@ struct fw_task {
     void (*run)(struct fw_task *task);
 };
 
-enum {
-    FW_MAX_WORKERS = 256
-};
+enum { FW_MAX_WORKERS = 256 };
 
 /* A device that may carry data. It is opened when a peer first needs it. */
 struct fw_worker {
@@ -28,7 +27,9 @@ struct fw_worker {
     const struct fanwire_plugin *plugin;
     struct fw_host host;
     struct fanwire_worker *handle;
-    bool warned; /* that it cannot pin memory */
+    bool warned;       /* that it cannot pin memory */
+    unsigned distance; /* enum fw_distance */
+    unsigned turn;     /* 0 for the one among equals that this member is to take */
     struct fw_worker *next_open;
 };
 
@@ -41,11 +42,7 @@ struct fw_progress {
     uint64_t spin;    /* how long to poll before sleeping */
     bool interrupt;
 
-    enum {
-        FW_AWAKE,
-        FW_THREAD_SLEEPS,
-        FW_WAITER_SLEEPS
-    } sleeper; /* on the bell */
+    enum { FW_AWAKE, FW_THREAD_SLEEPS, FW_WAITER_SLEEPS } sleeper; /* on the bell */
     bool host_armed;
     unsigned followers; /* would sleep on the bell, were it free */
     pthread_cond_t follow;
@@ -76,11 +73,13 @@ struct fanwire_context {
 
     struct fw_worker *workers, *open_workers;
     size_t worker_count;
+    bool may_stripe;
+    struct fw_locality locality;
     uint64_t least_payload; /* of their frames */
 
     struct fw_idmap peers_by_id;
     TAILQ_HEAD(, fw_peer) peers;
-    TAILQ_HEAD(, fw_peer) connecting; /* those with a timer */
+    TAILQ_HEAD(, fw_lane) connecting; /* those with a timer */
     TAILQ_HEAD(, fw_post) spare_posts;
     uint64_t deliveries; /* frames and native operations that peers have confirmed */
 
@@ -128,6 +127,8 @@ static inline void fw_wait(fanwire_context *context, bool (*done)(void *), void 
 
 /* worker.c */
 fanwire_status fw_workers_init(fanwire_context *context);
+/* Works out which devices this member should prefer. */
+void fw_workers_rank(fanwire_context *context);
 fanwire_status fw_worker_open(fanwire_context *context, struct fw_worker *worker);
 bool fw_worker_poll(struct fw_worker *worker);
 void fw_workers_free(fanwire_context *context);

@@ -4,9 +4,7 @@
 #ifdef __x86_64__
 #include <immintrin.h>
 
-enum {
-    LINE = 64
-};
+enum { LINE = 64 };
 
 __attribute__((target("avx2"))) static void stream_lines(uint8_t *to, const uint8_t *from,
                                                          size_t length)

@@ -6,10 +6,7 @@ enum {
     MAX_GETS = 256,      /* that one peer may have waiting for an answer */
 };
 
-enum {
-    LAST = 1 << 0,
-    NOTICE = 1 << 1
-};
+enum { LAST = 1 << 0, NOTICE = 1 << 1 };
 
 /* Every piece names the end of its put, so that one that overruns writes nothing at all. */
 struct put_piece {
@@ -27,7 +24,7 @@ struct got_piece {
 
 static struct iovec next_piece(const struct fw_transfer *transfer)
 {
-    uint64_t most = fw_min(transfer->peer->carrier->info.max_payload, MAX_PIECE);
+    uint64_t most = fw_min(transfer->lane->carrier->info.max_payload, MAX_PIECE);
 
     return fw_region_span(transfer->local, transfer->local_offset + transfer->issued,
                           fw_min(transfer->length - transfer->issued, most));
@@ -77,7 +74,7 @@ static struct got_piece read_got(struct fw_reader *head)
 
 static void issue_put(struct fw_transfer *transfer)
 {
-    struct fw_peer *peer = transfer->peer;
+    struct fw_lane *lane = transfer->lane;
     struct iovec span = next_piece(transfer);
     bool last = transfer->issued + span.iov_len == transfer->length;
     struct fw_writer head = FW_WRITER(FW_MAX_HEAD);
@@ -86,36 +83,37 @@ static void issue_put(struct fw_transfer *transfer)
                          .id = transfer->remote.id,
                          .generation = transfer->remote.generation,
                          .offset = transfer->remote_offset + transfer->issued,
-                         .end = transfer->remote_offset + transfer->length,
+                         .end = transfer->remote_end,
                          .notice = transfer->notice,
                          .flags = last ? LAST | (transfer->has_notice ? NOTICE : 0) : 0,
                      });
-    fw_send_piece(peer, FW_FRAME_PUT, &head, transfer, span, false);
+    fw_send_piece(lane, FW_FRAME_PUT, &head, transfer, span, false);
     transfer->issued += span.iov_len;
-    peer->bytes_sent += span.iov_len;
+    lane->peer->bytes_sent += span.iov_len;
     if (last)
-        fw_transfer_move(transfer, &peer->access.puts);
+        fw_transfer_move(transfer, &lane->access.puts);
 }
 
 static void issue_get(struct fw_transfer *transfer)
 {
-    struct fw_peer *peer = transfer->peer;
+    struct fw_lane *lane = transfer->lane;
     struct fw_writer head = FW_WRITER(FW_MAX_HEAD);
 
-    transfer->ticket = peer->access.ticket++;
-    peer->access.get_count++;
+    transfer->ticket = lane->access.ticket++;
+    lane->access.get_count++;
     fw_write32(&head, transfer->ticket);
     fw_write32(&head, transfer->remote.id);
     fw_write32(&head, transfer->remote.generation);
     fw_write64(&head, transfer->remote_offset);
     fw_write64(&head, transfer->length);
-    fw_send(peer, FW_FRAME_GET, &head, NULL, 0);
-    fw_transfer_move(transfer, &peer->access.gets);
+    fw_write64(&head, transfer->remote_end);
+    fw_channel_send(lane, FW_FRAME_GET, &head, NULL, 0);
+    fw_transfer_move(transfer, &lane->access.gets);
 }
 
 static void issue_reply(struct fw_transfer *reply)
 {
-    struct fw_peer *peer = reply->peer;
+    struct fw_lane *lane = reply->lane;
     struct got_piece piece = {.ticket = reply->ticket, .offset = reply->issued};
     struct fw_writer head = FW_WRITER(FW_MAX_HEAD);
     struct iovec span = {NULL, 0};
@@ -125,13 +123,13 @@ static void issue_reply(struct fw_transfer *reply)
     if (!reply->status)
         span = next_piece(reply);
     reply->issued += span.iov_len;
-    peer->bytes_sent += span.iov_len;
+    lane->peer->bytes_sent += span.iov_len;
     piece.status = reply->status;
     piece.last = reply->status || reply->issued == reply->length;
     write_got(&head, &piece);
-    fw_send_piece(peer, FW_FRAME_GOT, &head, reply, span, piece.last);
+    fw_send_piece(lane, FW_FRAME_GOT, &head, reply, span, piece.last);
     if (piece.last) {
-        peer->access.reply_count--;
+        lane->access.reply_count--;
         fw_transfer_move(reply, NULL);
     }
 }
@@ -142,34 +140,34 @@ bool fw_emulate_issue(struct fw_transfer *transfer)
         issue_put(transfer);
     else if (transfer->kind == FW_REPLY)
         issue_reply(transfer);
-    else if (transfer->peer->access.get_count < MAX_GETS)
+    else if (transfer->lane->access.get_count < MAX_GETS)
         issue_get(transfer);
     else
         return false;
     return true;
 }
 
-static fanwire_status find_target(struct fw_peer *peer, const struct put_piece *piece,
+static fanwire_status find_target(struct fw_lane *lane, const struct put_piece *piece,
                                   uint64_t length, fanwire_region **region)
 {
     if (!fw_within(piece->offset, length, piece->end))
         return FANWIRE_ERR_RANGE;
-    return fw_region_find(peer->context, piece->id, piece->generation, FANWIRE_WRITE, piece->end,
+    return fw_region_find(lane->context, piece->id, piece->generation, FANWIRE_WRITE, piece->end,
                           region);
 }
 
-static struct fw_transfer *find_get(struct fw_peer *peer, const struct got_piece *piece,
+static struct fw_transfer *find_get(struct fw_lane *lane, const struct got_piece *piece,
                                     uint64_t length)
 {
     struct fw_transfer *get;
 
-    TAILQ_FOREACH (get, &peer->access.gets, link)
+    TAILQ_FOREACH (get, &lane->access.gets, link)
         if (get->ticket == piece->ticket)
             return fw_within(piece->offset, length, get->length) ? get : NULL;
     return NULL;
 }
 
-fanwire_region *fw_emulate_target(struct fw_peer *peer, unsigned kind, struct fw_reader *head,
+fanwire_region *fw_emulate_target(struct fw_lane *lane, unsigned kind, struct fw_reader *head,
                                   size_t length, uint64_t *start)
 {
     fanwire_region *region = NULL;
@@ -178,11 +176,11 @@ fanwire_region *fw_emulate_target(struct fw_peer *peer, unsigned kind, struct fw
         struct put_piece piece = read_put(head);
 
         *start = piece.offset;
-        if (find_target(peer, &piece, length, &region))
+        if (find_target(lane, &piece, length, &region))
             return NULL;
     } else {
         struct got_piece piece = read_got(head);
-        const struct fw_transfer *get = find_get(peer, &piece, length);
+        const struct fw_transfer *get = find_get(lane, &piece, length);
 
         if (get) {
             *start = get->local_offset + piece.offset;
@@ -192,28 +190,28 @@ fanwire_region *fw_emulate_target(struct fw_peer *peer, unsigned kind, struct fw
     return region;
 }
 
-static bool on_put(struct fw_peer *peer, struct fw_reader *head, size_t length)
+static bool on_put(struct fw_lane *lane, struct fw_reader *head, size_t length)
 {
     struct put_piece piece = read_put(head);
     struct fw_writer reply = FW_WRITER(1);
-    fanwire_status status = peer->access.put_status;
+    fanwire_status status = lane->access.put_status;
     fanwire_region *region;
 
     if (!status)
-        status = find_target(peer, &piece, length, &region);
-    peer->access.put_status = piece.flags & LAST ? FANWIRE_OK : status;
+        status = find_target(lane, &piece, length, &region);
+    lane->access.put_status = piece.flags & LAST ? FANWIRE_OK : status;
     if (piece.flags & LAST) {
         fw_write_status(&reply, status);
-        fw_send(peer, FW_FRAME_PUT_DONE, &reply, NULL, 0);
+        fw_channel_send(lane, FW_FRAME_PUT_DONE, &reply, NULL, 0);
     }
     if (piece.flags & NOTICE && !status)
-        fw_transfer_notice(peer, piece.notice);
+        fw_transfer_notice(lane->peer, piece.notice);
     return true;
 }
 
-static bool on_put_done(struct fw_peer *peer, struct fw_reader *head)
+static bool on_put_done(struct fw_lane *lane, struct fw_reader *head)
 {
-    struct fw_transfer *put = TAILQ_FIRST(&peer->access.puts);
+    struct fw_transfer *put = TAILQ_FIRST(&lane->access.puts);
 
     if (put)
         fw_transfer_end(put, fw_read_status(head));
@@ -225,12 +223,13 @@ static void free_reply(struct fw_transfer *reply)
     free(reply);
 }
 
-static bool on_get(struct fw_peer *peer, struct fw_reader *head)
+static bool on_get(struct fw_lane *lane, struct fw_reader *head)
 {
     struct fw_transfer *reply;
     uint32_t id, generation;
+    uint64_t end;
 
-    if (peer->access.reply_count == MAX_GETS || !(reply = calloc(1, sizeof(*reply))))
+    if (lane->access.reply_count == MAX_GETS || !(reply = calloc(1, sizeof(*reply))))
         return false;
     reply->kind = FW_REPLY;
     reply->done = free_reply;
@@ -239,39 +238,40 @@ static bool on_get(struct fw_peer *peer, struct fw_reader *head)
     generation = fw_read32(head);
     reply->local_offset = fw_read64(head);
     reply->length = fw_read64(head);
-    reply->status = fw_within(reply->local_offset, reply->length, UINT64_MAX)
-                        ? fw_region_find(peer->context, id, generation, FANWIRE_READ,
-                                         reply->local_offset + reply->length, &reply->local)
-                        : FANWIRE_ERR_RANGE;
-    peer->access.reply_count++;
-    fw_transfer_start(peer, reply);
+    end = fw_read64(head);
+    reply->status =
+        fw_within(reply->local_offset, reply->length, end)
+            ? fw_region_find(lane->context, id, generation, FANWIRE_READ, end, &reply->local)
+            : FANWIRE_ERR_RANGE;
+    lane->access.reply_count++;
+    fw_transfer_enqueue(lane, reply);
     return true;
 }
 
-static bool on_got(struct fw_peer *peer, struct fw_reader *head, size_t length)
+static bool on_got(struct fw_lane *lane, struct fw_reader *head, size_t length)
 {
     struct got_piece piece = read_got(head);
-    struct fw_transfer *get = find_get(peer, &piece, length);
+    struct fw_transfer *get = find_get(lane, &piece, length);
 
     if (get && piece.last) {
-        peer->access.get_count--;
-        fw_peer_touch(peer);
+        lane->access.get_count--;
+        fw_peer_touch(lane->peer);
         fw_transfer_end(get, piece.status);
     }
     return get;
 }
 
-bool fw_emulate_receive(struct fw_peer *peer, unsigned kind, struct fw_reader *head, size_t length)
+bool fw_emulate_receive(struct fw_lane *lane, unsigned kind, struct fw_reader *head, size_t length)
 {
     bool good;
 
     if (kind == FW_FRAME_PUT)
-        good = on_put(peer, head, length);
+        good = on_put(lane, head, length);
     else if (kind == FW_FRAME_PUT_DONE)
-        good = on_put_done(peer, head);
+        good = on_put_done(lane, head);
     else if (kind == FW_FRAME_GET)
-        good = on_get(peer, head);
+        good = on_get(lane, head);
     else
-        good = on_got(peer, head, length);
+        good = on_got(lane, head, length);
     return good && !head->bad;
 }

@@ -55,9 +55,7 @@ fanwire_status fw_start_thread(pthread_t *thread, const char *name, void *(*run)
                                void *argument);
 
 /* A keyed hash of a kind that nobody can steer. `key` may be NULL. */
-enum {
-    FW_HASH_SIZE = 32
-};
+enum { FW_HASH_SIZE = 32 };
 void fw_hash(uint8_t hash[FW_HASH_SIZE], const uint8_t key[FW_HASH_SIZE], const void *bytes,
              size_t length);
 uint64_t fw_hash64(const void *bytes, size_t length);

@@ -1,5 +1,6 @@
 /* fanwire_inspect: the catalog and the options, without a context. */
 #include "catalog.h"
+#include "locality.h"
 
 static void report_options(const struct fanwire_inspector *inspector,
                            const struct fanwire_option *table, const struct fw_value *values)
@@ -12,7 +13,7 @@ static void report_options(const struct fanwire_inspector *inspector,
 }
 
 static void report_transport(const struct fanwire_inspector *inspector,
-                             const struct fw_transport *transport)
+                             const struct fw_transport *transport, struct fw_locality *locality)
 {
     const char *unusable = *transport->unusable ? transport->unusable : NULL;
     const struct fw_device *device;
@@ -21,9 +22,17 @@ static void report_transport(const struct fanwire_inspector *inspector,
         unusable = "FANWIRE_TRANSPORTS rules it out for data";
     if (inspector->transport)
         inspector->transport(inspector->user, transport->name, transport->path, unusable);
-    TAILQ_FOREACH (device, &transport->devices, link)
+    TAILQ_FOREACH (device, &transport->devices, link) {
+        static const char *const distances[] = {"near", "anywhere", "package", "far"};
+        char nodes[FW_LIST_SIZE], processors[FW_LIST_SIZE];
+
         if (inspector->device)
             inspector->device(inspector->user, &device->info);
+        if (inspector->locality &&
+            fw_locality_describe(locality, device->info.pci, nodes, processors))
+            inspector->locality(inspector->user, nodes, processors,
+                                distances[fw_locality_distance(locality, device->info.pci)]);
+    }
 }
 
 fanwire_status fanwire_inspect(const fanwire_config *config,
@@ -31,6 +40,7 @@ fanwire_status fanwire_inspect(const fanwire_config *config,
 {
     struct fanwire_inspector copy;
     struct fw_env env = {0};
+    struct fw_locality locality;
     struct fw_catalog catalog = {0};
     const struct fw_transport *transport;
     char error[FW_MESSAGE_SIZE];
@@ -45,8 +55,10 @@ fanwire_status fanwire_inspect(const fanwire_config *config,
         status = fw_catalog_init(&catalog, &env, config);
     snprintf(error, sizeof(error), "%s", fanwire_last_error());
 
+    fw_locality_init(&locality);
     TAILQ_FOREACH (transport, &catalog.transports, link)
-        report_transport(&copy, transport);
+        report_transport(&copy, transport, &locality);
+    fw_locality_free(&locality);
     report_options(&copy, fw_options, env.values);
     TAILQ_FOREACH (transport, &catalog.transports, link)
         report_options(&copy, transport->plugin.options, transport->values);

@@ -6,35 +6,33 @@
 #include "transfer.h"
 
 struct fw_grant {
-    TAILQ_ENTRY(fw_grant) of_region, of_peer;
+    TAILQ_ENTRY(fw_grant) of_region, of_lane;
     fanwire_region *region;
-    struct fw_peer *peer;
+    struct fw_lane *lane;
     bool has_keys;
     bool fencing; /* holds the region until the endpoint has closed */
 };
 
-enum {
-    PART_SIZE = 8 + 8 + 4
-}; /* on the wire, without its blob */
+enum { PART_SIZE = 8 + 8 + 4 }; /* on the wire, without its blob */
 
-static void send_name(struct fw_peer *peer, enum fw_frame_kind kind, const struct fw_handle *handle)
+static void send_name(struct fw_lane *lane, enum fw_frame_kind kind, const struct fw_handle *handle)
 {
     struct fw_writer head = FW_WRITER(8);
 
     fw_write32(&head, handle->id);
     fw_write32(&head, handle->generation);
-    fw_send(peer, kind, &head, NULL, 0);
+    fw_channel_send(lane, kind, &head, NULL, 0);
 }
 
-void fw_key_request(struct fw_peer *peer, const struct fw_handle *handle)
+void fw_key_request(struct fw_lane *lane, const struct fw_handle *handle)
 {
-    send_name(peer, FW_FRAME_KEY_REQUEST, handle);
+    send_name(lane, FW_FRAME_KEY_REQUEST, handle);
 }
 
 /* Returns the number of parts written to `body`, which the caller frees; 0 if there are no keys. */
-static size_t export_parts(struct fw_peer *peer, fanwire_region *region, struct fw_writer *body)
+static size_t export_parts(struct fw_lane *lane, fanwire_region *region, struct fw_writer *body)
 {
-    struct fw_worker *worker = peer->link.route.worker;
+    struct fw_worker *worker = lane->link.route.worker;
     uint64_t length = region->handle.length;
     /* A mapping cannot be taken back, so only what is never reused may be mapped. */
     bool fenceable =
@@ -52,7 +50,7 @@ static size_t export_parts(struct fw_peer *peer, fanwire_region *region, struct 
         struct iovec span = fw_region_span(region, at, length - at);
         struct fanwire_blob key;
 
-        if (!body->bytes || worker->plugin->rkey_export(peer->link.ep, pin->mrs[i], &key))
+        if (!body->bytes || worker->plugin->rkey_export(lane->link.ep, pin->mrs[i], &key))
             return body->length = 0;
         fw_write64(body, span.iov_len);
         fw_write64(body, (uint8_t *)span.iov_base - region->root->ranges[i].address);
@@ -63,59 +61,63 @@ static size_t export_parts(struct fw_peer *peer, fanwire_region *region, struct 
 }
 
 /* Without a region, it says that there is nothing to remember. */
-static void send_key(struct fw_peer *peer, uint32_t id, uint32_t generation, struct fw_grant *grant)
+static void send_key(struct fw_lane *lane, uint32_t id, uint32_t generation, struct fw_grant *grant)
 {
     struct fw_writer head = FW_WRITER(24), body = {0};
-    size_t count = grant ? export_parts(peer, grant->region, &body) : 0;
+    size_t count = grant ? export_parts(lane, grant->region, &body) : 0;
 
     if (grant)
         grant->has_keys = count;
     fw_write32(&head, id);
     fw_write32(&head, generation);
-    fw_write32(&head, peer->link.attempt);
+    fw_write32(&head, lane->link.attempt);
     fw_write8(&head, grant != NULL);
     fw_write8(&head, grant ? grant->region->handle.rights : 0);
     fw_write32(&head, count);
-    fw_send(peer, FW_FRAME_KEY, &head, body.bytes, body.length);
+    fw_channel_send(lane, FW_FRAME_KEY, &head, body.bytes, body.length);
     free(body.bytes);
 }
 
-static void grant_key(struct fw_peer *peer, fanwire_region *region)
+static void grant_key(struct fw_lane *lane, fanwire_region *region)
 {
     struct fw_grant *grant;
 
     TAILQ_FOREACH (grant, &region->grants, of_region)
-        if (grant->peer == peer)
+        if (grant->lane == lane)
             return; /* it is on its way */
     if (!(grant = calloc(1, sizeof(*grant)))) {
-        fw_peer_out_of_memory(peer);
+        fw_peer_out_of_memory(lane->peer);
         return;
     }
     grant->region = region;
-    grant->peer = peer;
+    grant->lane = lane;
     TAILQ_INSERT_TAIL(&region->grants, grant, of_region);
-    TAILQ_INSERT_TAIL(&peer->access.grants, grant, of_peer);
-    send_key(peer, region->handle.id, region->handle.generation, grant);
+    TAILQ_INSERT_TAIL(&lane->access.grants, grant, of_lane);
+    send_key(lane, region->handle.id, region->handle.generation, grant);
 }
 
 void fw_key_offer(struct fw_peer *peer, fanwire_region *region)
 {
-    if (peer->link.state == FW_LINK_READY && peer->carrier->info.capabilities & FANWIRE_CAP_WRITE)
-        grant_key(peer, region);
+    for (unsigned i = 0; i < peer->lane_count; i++) {
+        struct fw_lane *lane = peer->lanes[i];
+
+        if (fw_lane_in_use(lane) && lane->carrier->info.capabilities & FANWIRE_CAP_WRITE)
+            grant_key(lane, region);
+    }
 }
 
 static void grant_free(struct fw_grant *grant)
 {
     TAILQ_REMOVE(&grant->region->grants, grant, of_region);
-    TAILQ_REMOVE(&grant->peer->access.grants, grant, of_peer);
+    TAILQ_REMOVE(&grant->lane->access.grants, grant, of_lane);
     if (grant->fencing)
         fw_region_drop(grant->region);
     free(grant);
 }
 
-void fw_grants_end(struct fw_peer *peer)
+void fw_grants_end(struct fw_lane *lane)
 {
-    FW_FOREACH_SAFE (grant, &peer->access.grants, of_peer)
+    FW_FOREACH_SAFE (grant, &lane->access.grants, of_lane)
         grant_free(grant);
 }
 
@@ -125,39 +127,39 @@ void fw_grants_revoke(fanwire_region *region, bool fence)
         if (fence && grant->has_keys) {
             grant->fencing = true;
             fw_region_hold(region);
-            fw_link_break(grant->peer, false, "a buffer is being fenced");
+            fw_link_break(grant->lane, false, "a buffer is being fenced");
         } else {
-            send_name(grant->peer, FW_FRAME_KEY_DROP, &region->handle);
+            send_name(grant->lane, FW_FRAME_KEY_DROP, &region->handle);
             grant_free(grant);
         }
     }
 }
 
-static void release_parts(const struct fw_peer *peer, struct fw_key *key)
+static void release_parts(const struct fw_lane *lane, struct fw_key *key)
 {
     while (key->count)
-        peer->link.route.worker->plugin->rkey_release(key->parts[--key->count].rkey);
+        lane->link.route.worker->plugin->rkey_release(key->parts[--key->count].rkey);
 }
 
-static void key_free(struct fw_peer *peer, struct fw_key *key)
+static void key_free(struct fw_lane *lane, struct fw_key *key)
 {
-    release_parts(peer, key);
-    fw_idmap_remove(&peer->access.keys, key);
-    TAILQ_REMOVE(&peer->access.key_list, key, link);
+    release_parts(lane, key);
+    fw_idmap_remove(&lane->access.keys, key);
+    TAILQ_REMOVE(&lane->access.key_list, key, link);
     free(key);
 }
 
-void fw_keys_forget(struct fw_peer *peer)
+void fw_keys_forget(struct fw_lane *lane)
 {
-    FW_FOREACH_SAFE (key, &peer->access.key_list, link)
-        key_free(peer, key);
+    FW_FOREACH_SAFE (key, &lane->access.key_list, link)
+        key_free(lane, key);
 }
 
 /* A key that cannot be imported is left empty: copies will do. */
-static void import_parts(struct fw_peer *peer, struct fw_key *key, size_t count,
+static void import_parts(struct fw_lane *lane, struct fw_key *key, size_t count,
                          struct fw_reader *body)
 {
-    const struct fanwire_plugin *plugin = peer->link.route.worker->plugin;
+    const struct fanwire_plugin *plugin = lane->link.route.worker->plugin;
 
     while (key->count < count) {
         struct fw_key_part *part = &key->parts[key->count];
@@ -168,8 +170,8 @@ static void import_parts(struct fw_peer *peer, struct fw_key *key, size_t count,
         part->offset = fw_read64(body);
         blob.length = fw_read_counted(body, blob.bytes, sizeof(blob.bytes));
         body->bad |= !length || !fw_within(part->start, length, INT64_MAX) || !plugin->rkey_import;
-        if (body->bad || plugin->rkey_import(peer->link.ep, &blob, &part->rkey, &mapped)) {
-            release_parts(peer, key);
+        if (body->bad || plugin->rkey_import(lane->link.ep, &blob, &part->rkey, &mapped)) {
+            release_parts(lane, key);
             return;
         }
         part->mapped = mapped;
@@ -178,40 +180,40 @@ static void import_parts(struct fw_peer *peer, struct fw_key *key, size_t count,
     }
 }
 
-static bool on_key(struct fw_peer *peer, uint32_t id, uint32_t generation, struct fw_reader *head,
+static bool on_key(struct fw_lane *lane, uint32_t id, uint32_t generation, struct fw_reader *head,
                    struct fw_reader *body)
 {
     uint32_t attempt = fw_read32(head);
     bool remembered = fw_read8(head);
     uint32_t rights = fw_read8(head), count = fw_read32(head);
-    struct fw_key *key = fw_idmap_find(&peer->access.keys, id);
+    struct fw_key *key = fw_idmap_find(&lane->access.keys, id);
 
     if (head->bad || count > body->left / PART_SIZE)
         return false;
-    if (attempt != peer->link.attempt || peer->link.state != FW_LINK_READY)
+    if (attempt != lane->link.attempt || lane->link.state != FW_LINK_READY)
         return true;
     if (!remembered) {
-        fw_transfers_do_without_key(peer, id, generation);
+        fw_transfers_do_without_key(lane, id, generation);
         return true;
     }
     if (key)
-        key_free(peer, key);
+        key_free(lane, key);
     if ((key = calloc(1, sizeof(*key) + (count + 1) * sizeof(key->parts[0]))))
         key->id = id;
-    if (!key || !fw_idmap_add(&peer->access.keys, key)) {
+    if (!key || !fw_idmap_add(&lane->access.keys, key)) {
         free(key);
-        fw_peer_out_of_memory(peer);
+        fw_peer_out_of_memory(lane->peer);
         return true;
     }
     key->generation = generation;
     key->rights = rights;
-    TAILQ_INSERT_TAIL(&peer->access.key_list, key, link);
-    import_parts(peer, key, count, body);
-    fw_peer_touch(peer);
+    TAILQ_INSERT_TAIL(&lane->access.key_list, key, link);
+    import_parts(lane, key, count, body);
+    fw_peer_touch(lane->peer);
     return !body->bad;
 }
 
-bool fw_key_receive(struct fw_peer *peer, unsigned kind, struct fw_reader *head,
+bool fw_key_receive(struct fw_lane *lane, unsigned kind, struct fw_reader *head,
                     struct fw_reader *body)
 {
     uint32_t id = fw_read32(head), generation = fw_read32(head);
@@ -219,17 +221,17 @@ bool fw_key_receive(struct fw_peer *peer, unsigned kind, struct fw_reader *head,
     struct fw_key *key;
 
     if (kind == FW_FRAME_KEY)
-        return on_key(peer, id, generation, head, body);
+        return on_key(lane, id, generation, head, body);
     if (kind == FW_FRAME_KEY_DROP) {
-        if ((key = fw_idmap_find(&peer->access.keys, id)) && key->generation == generation)
-            key_free(peer, key);
-        fw_transfers_do_without_key(peer, id, generation);
-    } else if (peer->link.state != FW_LINK_READY) {
+        if ((key = fw_idmap_find(&lane->access.keys, id)) && key->generation == generation)
+            key_free(lane, key);
+        fw_transfers_do_without_key(lane, id, generation);
+    } else if (lane->link.state != FW_LINK_READY) {
         return true; /* it will ask again through the next endpoint */
-    } else if (fw_region_find(peer->context, id, generation, 0, 0, &region)) {
-        send_key(peer, id, generation, NULL);
+    } else if (fw_region_find(lane->context, id, generation, 0, 0, &region)) {
+        send_key(lane, id, generation, NULL);
     } else {
-        grant_key(peer, region);
+        grant_key(lane, region);
     }
     return !head->bad;
 }

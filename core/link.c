@@ -1,5 +1,5 @@
 /*
- * Keeps one endpoint connected to a peer. The member with the lower id is active: it offers one
+ * Keeps the endpoint of a lane connected. The member with the lower id is active: it offers one
  * route after another over the control channel until a frame has crossed each way. So two peers
  * that start at once end with one endpoint, and a device that only looks good gives way to the
  * next.
@@ -14,68 +14,66 @@ enum message {
     BROKEN,  /* either: this attempt is over */
     TICK,    /* active asks, passive echoes */
     NO_ROUTE,
+    RAILS, /* passive: I have enough to send for more lanes */
 };
 
 /*
  * An attempt is timed in ticks that both sides must answer from their progress loops, not by the
  * clock: a peer that is busy computing has not shown that the route is bad.
  */
-enum {
-    TICKS = 8,
-    TICKS_FOR_LAST_ROUTE = 32
-};
+enum { TICKS = 8, TICKS_FOR_LAST_ROUTE = 32 };
 #define LEAST_TICK (125 * FW_MS)
 
 /* A route that breaks this often without delivering anything is given up. */
-enum {
-    STRIKES = 3
-};
+enum { STRIKES = 3 };
 
-static bool is_active(const struct fw_peer *peer)
+static bool is_active(const struct fw_lane *lane)
 {
-    return peer->context->self->id < peer->id;
+    return lane->context->self->id < lane->peer->id;
 }
 
-static void begin(struct fw_writer *out, const struct fw_peer *peer, enum message kind)
+static void begin(struct fw_writer *out, const struct fw_lane *lane, enum message kind)
 {
     fw_write8(out, kind);
-    fw_write32(out, peer->link.attempt);
+    fw_write8(out, lane->index);
+    fw_write32(out, lane->link.attempt);
 }
 
-static void tell(const struct fw_peer *peer, const struct fw_writer *out)
+static void tell(const struct fw_lane *lane, const struct fw_writer *out)
 {
-    fw_control_send(peer->context->control, peer->id, peer->incarnation, out->bytes, out->length);
+    fw_control_send(lane->context->control, lane->peer->id, lane->peer->incarnation, out->bytes,
+                    out->length);
 }
 
-static void tell_only(const struct fw_peer *peer, enum message kind)
+static void tell_only(const struct fw_lane *lane, enum message kind)
 {
     struct fw_writer out = FW_WRITER(8);
 
-    begin(&out, peer, kind);
-    tell(peer, &out);
+    begin(&out, lane, kind);
+    tell(lane, &out);
 }
 
-static void stop_timer(struct fw_peer *peer)
+static void stop_timer(struct fw_lane *lane)
 {
-    if (peer->link.tick_at)
-        TAILQ_REMOVE(&peer->context->connecting, peer, connecting);
-    peer->link.tick_at = 0;
+    if (lane->link.tick_at)
+        TAILQ_REMOVE(&lane->context->connecting, lane, connecting);
+    lane->link.tick_at = 0;
 }
 
 /* The delay is always the same, so the list stays in order of time. */
-static void start_timer(struct fw_peer *peer)
+static void start_timer(struct fw_lane *lane)
 {
-    const struct fw_env *env = &peer->context->env;
+    const struct fw_env *env = &lane->context->env;
 
-    stop_timer(peer);
-    peer->link.tick_at =
+    stop_timer(lane);
+    lane->link.tick_at =
         fw_now(env) + fw_max(fw_number(env, FW_OPTION_TIMEOUT) / TICKS_FOR_LAST_ROUTE, LEAST_TICK);
-    TAILQ_INSERT_TAIL(&peer->context->connecting, peer, connecting);
+    TAILQ_INSERT_TAIL(&lane->context->connecting, lane, connecting);
 }
 
 uint64_t fw_links_deadline(const fanwire_context *context)
 {
-    const struct fw_peer *first = TAILQ_FIRST(&context->connecting);
+    const struct fw_lane *first = TAILQ_FIRST(&context->connecting);
 
     return first ? first->link.tick_at : FW_NEVER;
 }
@@ -84,321 +82,361 @@ void fw_links_tick(fanwire_context *context)
 {
     while (!TAILQ_EMPTY(&context->connecting) &&
            fw_links_deadline(context) <= fw_now(&context->env)) {
-        struct fw_peer *peer = TAILQ_FIRST(&context->connecting);
+        struct fw_lane *lane = TAILQ_FIRST(&context->connecting);
 
-        stop_timer(peer);
-        tell_only(peer, TICK);
+        stop_timer(lane);
+        tell_only(lane, TICK);
     }
 }
 
-void fw_link_remember(struct fw_peer *peer, const char *format, ...)
+void fw_link_drop(struct fw_lane *lane)
 {
-    char *before = peer->link.failures, text[FW_MESSAGE_SIZE];
-    va_list args;
+    struct fw_link *link = &lane->link;
 
-    va_start(args, format);
-    vsnprintf(text, sizeof(text), format, args);
-    va_end(args);
-    if (asprintf(&peer->link.failures, "%s%s%s", before ? before : "", before ? "; " : "", text) <
-        0)
-        peer->link.failures = NULL;
-    free(before);
-}
-
-void fw_link_drop(struct fw_peer *peer)
-{
-    struct fw_link *link = &peer->link;
-
-    stop_timer(peer);
+    stop_timer(lane);
     link->state = FW_LINK_DOWN;
     if (!link->ep || link->closing)
         return;
-    fw_keys_forget(peer);
+    fw_keys_forget(lane);
     link->closing = true;
     link->route.worker->plugin->ep_close(link->ep);
 }
 
-void fw_link_closed(struct fw_peer *peer)
+void fw_link_closed(struct fw_lane *lane)
 {
-    peer->link.ep = NULL;
-    peer->link.closing = false;
-    fw_grants_end(peer);
-    fw_holds_end(peer);
-    fw_peer_touch(peer);
+    lane->link.ep = NULL;
+    lane->link.closing = false;
+    fw_grants_end(lane);
+    fw_holds_end(lane);
+    fw_peer_touch(lane->peer);
 }
 
-static void end_attempt(struct fw_peer *peer, bool blame, const char *reason)
+static void pass_over(struct fw_lane *lane, const char *reason)
 {
-    struct fw_link *link = &peer->link;
-    bool give_up = blame && (link->state != FW_LINK_READY || ++link->strikes >= STRIKES);
+    struct fw_link *link = &lane->link;
     const struct fw_device *device = link->route.worker->device;
 
-    fw_log(&peer->context->env, give_up ? FANWIRE_LOG_INFO : FANWIRE_LOG_DEBUG,
-           "member %u: %s %s on %s: %s", peer->id, give_up ? "passing over" : "closing",
-           device->transport->name, device->name, reason);
-    if (give_up && is_active(peer)) {
-        fw_link_remember(peer, "%s from %s to %s: %s", device->transport->name, device->name,
-                         link->route.remote_name, reason);
-        link->next_route++;
-        link->strikes = 0;
-    }
-    fw_link_drop(peer);
-    fw_peer_touch(peer);
+    fw_routes_remember(lane->peer, "%s from %s to %s: %s", device->transport->name, device->name,
+                       link->route.remote_name, reason);
+    link->strikes = 0;
+    link->next_route += !link->rail;
+    link->rail = NULL;
+    /* A rail that has never worked has nothing to deliver, so it needs no other route. */
+    if (lane->index && !lane->carrier)
+        link->state = FW_LINK_UNWANTED;
 }
 
-void fw_link_break(struct fw_peer *peer, bool blame, const char *reason)
+static void end_attempt(struct fw_lane *lane, bool blame, const char *reason)
+{
+    const struct fw_device *device = lane->link.route.worker->device;
+    bool give_up = blame && (!lane->link.worked || ++lane->link.strikes >= STRIKES);
+
+    fw_log(&lane->context->env, give_up ? FANWIRE_LOG_INFO : FANWIRE_LOG_DEBUG,
+           "member %u: %s %s on %s: %s", lane->peer->id, give_up ? "passing over" : "closing",
+           device->transport->name, device->name, reason);
+    fw_link_drop(lane);
+    lane->link.worked &= !give_up;
+    if (give_up && is_active(lane))
+        pass_over(lane, reason);
+    fw_peer_touch(lane->peer);
+}
+
+void fw_link_break(struct fw_lane *lane, bool blame, const char *reason)
 {
     struct fw_writer out = FW_WRITER(16 + FW_MESSAGE_SIZE);
     char cause[FW_MESSAGE_SIZE];
 
-    if (peer->link.state < FW_LINK_OFFERED)
+    if (lane->link.state < FW_LINK_OFFERED)
         return;
-    snprintf(cause, sizeof(cause), "%s (seen by member %u)", reason, peer->context->self->id);
-    begin(&out, peer, BROKEN);
+    snprintf(cause, sizeof(cause), "%s (seen by member %u)", reason, lane->context->self->id);
+    begin(&out, lane, BROKEN);
     fw_write8(&out, blame);
     fw_write_text(&out, cause);
-    tell(peer, &out);
-    end_attempt(peer, blame, cause);
+    tell(lane, &out);
+    end_attempt(lane, blame, cause);
 }
 
-static fanwire_status create_endpoint(struct fw_peer *peer, struct fanwire_blob *address)
+static fanwire_status create_endpoint(struct fw_lane *lane, struct fanwire_blob *address)
 {
-    struct fw_worker *worker = peer->link.route.worker;
-    fanwire_status status = fw_worker_open(peer->context, worker);
+    struct fw_worker *worker = lane->link.route.worker;
+    fanwire_status status = fw_worker_open(lane->context, worker);
     struct fanwire_ep *ep;
 
-    if (!status && !(status = worker->plugin->ep_create(worker->handle, peer, &ep, address)))
-        peer->link.ep = ep;
+    if (!status && !(status = worker->plugin->ep_create(worker->handle, lane, &ep, address)))
+        lane->link.ep = ep;
     if (status == FANWIRE_ERR_NO_MEMORY && !worker->warned) {
         worker->warned = true;
-        fw_log(&peer->context->env, FANWIRE_LOG_WARN, "cannot use %s: %s", worker->device->name,
+        fw_log(&lane->context->env, FANWIRE_LOG_WARN, "cannot use %s: %s", worker->device->name,
                fanwire_last_error());
     }
-    peer->channel.blocked = peer->channel.sync_due = false;
+    lane->channel.blocked = lane->channel.sync_due = false;
     return status;
 }
 
-static fanwire_status connect_endpoint(struct fw_peer *peer, const struct fanwire_blob *address)
+static fanwire_status connect_endpoint(struct fw_lane *lane, const struct fanwire_blob *address)
 {
-    struct fw_link *link = &peer->link;
-    uint32_t attempt = htole32(link->attempt);
+    struct fw_link *link = &lane->link;
+    struct fw_writer attempt = FW_WRITER(8);
     uint8_t token[FANWIRE_TOKEN_SIZE];
 
-    fw_hash(token, peer->secret, &attempt, sizeof(attempt));
+    begin(&attempt, lane, OFFER);
+    fw_hash(token, lane->peer->secret, attempt.bytes, attempt.length);
     link->state = FW_LINK_CONNECTING;
-    link->started_at = fw_now(&peer->context->env);
+    link->started_at = fw_now(&lane->context->env);
     return link->route.worker->plugin->ep_connect(
-        link->ep, address, is_active(peer) ? FANWIRE_ACTIVE : FANWIRE_PASSIVE, token);
+        link->ep, address, is_active(lane) ? FANWIRE_ACTIVE : FANWIRE_PASSIVE, token);
 }
 
-static void give_up_on_peer(struct fw_peer *peer, const char *failures)
+static void give_up_on_peer(struct fw_lane *lane, const char *failures)
 {
     struct fw_writer out = FW_WRITER(16 + FW_MESSAGE_SIZE);
     char text[FW_MESSAGE_SIZE];
 
     snprintf(text, sizeof(text), "%s", failures ? failures : "");
-    if (is_active(peer)) {
-        begin(&out, peer, NO_ROUTE);
+    if (is_active(lane)) {
+        begin(&out, lane, NO_ROUTE);
         fw_write_text(&out, text);
-        tell(peer, &out);
+        tell(lane, &out);
     }
-    fw_peer_fail(peer, FANWIRE_ERR_UNREACHABLE, "no transport connects member %u to member %u: %s",
-                 peer->context->self->id, peer->id, text);
+    fw_peer_fail(lane->peer, FANWIRE_ERR_UNREACHABLE,
+                 "no transport connects member %u to member %u: %s", lane->context->self->id,
+                 lane->peer->id, text);
 }
 
-static void offer(struct fw_peer *peer)
+static void offer(struct fw_lane *lane)
 {
-    struct fw_link *link = &peer->link;
+    struct fw_link *link = &lane->link;
     struct fw_writer out = FW_WRITER(64 + FW_DEVICE_NAME + FANWIRE_MAX_BLOB);
     struct fanwire_blob address;
 
-    if (link->next_route == link->route_count) {
-        give_up_on_peer(peer, link->failures);
+    if (!link->rail && link->next_route == lane->peer->route_count) {
+        give_up_on_peer(lane, lane->peer->failures);
         return;
     }
-    link->route = link->routes[link->next_route];
+    link->route = link->rail ? *link->rail : lane->peer->routes[link->next_route];
     link->attempt++;
     link->state = FW_LINK_OFFERED;
-    if (create_endpoint(peer, &address)) {
-        end_attempt(peer, true, fanwire_last_error());
+    if (create_endpoint(lane, &address)) {
+        end_attempt(lane, true, fanwire_last_error());
         return;
     }
-    begin(&out, peer, OFFER);
+    begin(&out, lane, OFFER);
     fw_write32(&out, link->route.remote);
     fw_write64(&out, link->route.bandwidth);
     fw_write_text(&out, link->route.worker->device->name);
     fw_write_counted(&out, address.bytes, address.length);
-    tell(peer, &out);
+    tell(lane, &out);
 }
 
-static void answer(struct fw_peer *peer)
+static void answer(struct fw_lane *lane)
 {
-    struct fw_link *link = &peer->link;
+    struct fw_link *link = &lane->link;
     struct fw_writer out = FW_WRITER(16 + FANWIRE_MAX_BLOB);
     struct fanwire_blob address;
 
     link->route = link->offered;
     link->state = FW_LINK_OFFERED;
-    if (create_endpoint(peer, &address) || connect_endpoint(peer, link->offer)) {
-        fw_link_break(peer, true, fanwire_last_error());
+    if (create_endpoint(lane, &address) || connect_endpoint(lane, link->offer)) {
+        fw_link_break(lane, true, fanwire_last_error());
     } else {
-        begin(&out, peer, ANSWER);
+        begin(&out, lane, ANSWER);
         fw_write_counted(&out, address.bytes, address.length);
-        tell(peer, &out);
+        tell(lane, &out);
     }
     free(link->offer);
     link->offer = NULL;
 }
 
-static void send_devices(struct fw_peer *peer)
+static void send_devices(struct fw_lane *lane)
 {
     struct fw_writer out = fw_writer(malloc(FW_MAX_CONTROL_MESSAGE), FW_MAX_CONTROL_MESSAGE);
 
     if (!out.bytes) {
-        fw_peer_out_of_memory(peer);
+        fw_peer_out_of_memory(lane->peer);
         return;
     }
-    begin(&out, peer, DEVICES);
-    fw_routes_describe(peer->context, &out);
-    tell(peer, &out);
+    begin(&out, lane, DEVICES);
+    fw_routes_describe(lane->context, &out);
+    tell(lane, &out);
     free(out.bytes);
 }
 
-void fw_link_want(struct fw_peer *peer)
+void fw_link_want(struct fw_lane *lane)
 {
-    if (peer->link.state == FW_LINK_UNWANTED)
-        peer->link.state = FW_LINK_DOWN;
-    fw_peer_touch(peer);
+    if (lane->link.state == FW_LINK_UNWANTED)
+        lane->link.state = FW_LINK_DOWN;
+    fw_peer_touch(lane->peer);
 }
 
-void fw_link_advance(struct fw_peer *peer)
+static void add_rails(struct fw_peer *peer)
 {
-    struct fw_link *link = &peer->link;
+    const struct fw_route *route;
+    struct fw_lane *lane;
 
+    peer->rails = FW_RAILS_SETTLED;
+    if (!is_active(peer->lanes[0])) {
+        tell_only(peer->lanes[0], RAILS);
+        return;
+    }
+    while (peer->lane_count < peer->max_lanes && (route = fw_routes_find_rail(peer)) &&
+           (lane = fw_peer_lane(peer, peer->lane_count))) {
+        lane->link.rail = route;
+        lane->link.route = *route;
+        fw_link_want(lane);
+    }
+}
+
+void fw_link_advance(struct fw_lane *lane)
+{
+    struct fw_link *link = &lane->link;
+    struct fw_peer *peer = lane->peer;
+
+    if (link->state == FW_LINK_READY && peer->rails == FW_RAILS_WANTED)
+        add_rails(peer);
     if (link->state != FW_LINK_DOWN || link->ep || !peer->incarnation)
         return;
-    if (link->routes)
-        offer(peer);
+    if (peer->routes)
+        offer(lane);
     else if (link->offer)
-        answer(peer);
-    else if (!link->introduced && is_active(peer))
-        tell_only(peer, ASK);
-    else if (!link->introduced)
-        send_devices(peer);
-    link->introduced = true;
+        answer(lane);
+    else if (!peer->introduced && is_active(lane))
+        tell_only(lane, ASK);
+    else if (!peer->introduced)
+        send_devices(lane);
+    peer->introduced = true;
 }
 
 /* The passive side may post only after the first frame. */
-void fw_link_connected(struct fw_peer *peer)
+void fw_link_connected(struct fw_lane *lane)
 {
-    if (!is_active(peer))
+    if (!is_active(lane))
         return;
-    peer->link.started_at = fw_now(&peer->context->env);
-    peer->channel.sync_due = true;
-    fw_peer_touch(peer);
+    lane->link.started_at = fw_now(&lane->context->env);
+    lane->channel.sync_due = true;
+    fw_peer_touch(lane->peer);
 }
 
-void fw_link_synced(struct fw_peer *peer)
+void fw_link_synced(struct fw_lane *lane)
 {
-    struct fw_link *link = &peer->link;
+    struct fw_link *link = &lane->link;
 
-    stop_timer(peer);
+    stop_timer(lane);
     link->state = FW_LINK_READY;
-    link->round_trip = fw_now(&peer->context->env) - link->started_at;
-    peer->channel.sync_due = !is_active(peer);
-    peer->connections++;
-    if (peer->carrier != link->route.worker->device) {
-        peer->carrier = link->route.worker->device;
-        fw_log(&peer->context->env, FANWIRE_LOG_INFO, "member %u: using %s from %s to %s", peer->id,
-               peer->carrier->transport->name, peer->carrier->name, link->route.remote_name);
+    link->worked = true;
+    lane->agreed |= is_active(lane);
+    lane->channel.ack_due |= is_active(lane) && lane->index;
+    link->round_trip = fw_now(&lane->context->env) - link->started_at;
+    lane->channel.sync_due = !is_active(lane);
+    lane->peer->connections++;
+    if (lane->carrier != link->route.worker->device) {
+        lane->carrier = link->route.worker->device;
+        fw_log(&lane->context->env, FANWIRE_LOG_INFO, "member %u: using %s from %s to %s",
+               lane->peer->id, lane->carrier->transport->name, lane->carrier->name,
+               link->route.remote_name);
     }
-    fw_peer_touch(peer);
+    fw_peer_touch(lane->peer);
 }
 
-static bool on_offer(struct fw_peer *peer, uint32_t attempt, struct fw_reader *in)
+static bool on_offer(struct fw_lane *lane, uint32_t attempt, struct fw_reader *in)
 {
-    struct fw_link *link = &peer->link;
+    struct fw_link *link = &lane->link;
     uint32_t device = fw_read32(in);
 
     if (!link->offer && !(link->offer = malloc(sizeof(*link->offer)))) {
-        fw_peer_out_of_memory(peer);
+        fw_peer_out_of_memory(lane->peer);
         return true;
     }
     link->offered.bandwidth = fw_read64(in);
     fw_read_text(in, link->offered.remote_name, sizeof(link->offered.remote_name));
     link->offer->length = fw_read_counted(in, link->offer->bytes, sizeof(link->offer->bytes));
-    if (in->bad || device >= peer->context->worker_count)
+    if (in->bad || device >= lane->context->worker_count)
         return false;
-    link->offered.worker = &peer->context->workers[device];
+    link->offered.worker = &lane->context->workers[device];
     link->attempt = attempt;
-    fw_link_drop(peer);
-    fw_peer_touch(peer);
+    fw_link_drop(lane);
+    fw_peer_touch(lane->peer);
     return true;
 }
 
-static bool on_answer(struct fw_peer *peer, struct fw_reader *in)
+static bool on_answer(struct fw_lane *lane, struct fw_reader *in)
 {
     struct fanwire_blob address;
 
     address.length = fw_read_counted(in, address.bytes, sizeof(address.bytes));
-    if (in->bad || peer->link.state != FW_LINK_OFFERED)
+    if (in->bad || lane->link.state != FW_LINK_OFFERED)
         return false;
-    peer->link.ticks = 0;
-    start_timer(peer);
-    if (connect_endpoint(peer, &address))
-        fw_link_break(peer, true, fanwire_last_error());
+    lane->link.ticks = 0;
+    start_timer(lane);
+    if (connect_endpoint(lane, &address))
+        fw_link_break(lane, true, fanwire_last_error());
     return true;
 }
 
-static void on_tick(struct fw_peer *peer)
+static void on_tick(struct fw_lane *lane)
 {
-    struct fw_link *link = &peer->link;
-    bool last = link->next_route + 1 == link->route_count;
+    struct fw_link *link = &lane->link;
+    bool last = !link->rail && link->next_route + 1 == lane->peer->route_count;
 
-    if (!is_active(peer))
-        tell_only(peer, TICK);
+    if (!is_active(lane))
+        tell_only(lane, TICK);
     else if (link->state != FW_LINK_CONNECTING)
         return;
     else if (++link->ticks < (last ? TICKS_FOR_LAST_ROUTE : TICKS))
-        start_timer(peer);
+        start_timer(lane);
     else
-        fw_link_break(peer, true, "nothing gets through");
+        fw_link_break(lane, true, "nothing gets through");
+}
+
+static bool handle(struct fw_lane *lane, enum message kind, struct fw_reader *message)
+{
+    uint32_t attempt = fw_read32(message);
+    bool current = attempt == lane->link.attempt && lane->link.state >= FW_LINK_OFFERED;
+    char text[FW_MESSAGE_SIZE];
+    bool blame;
+
+    switch (kind) {
+    case ASK:
+        fw_link_want(lane);
+        return !is_active(lane);
+    case DEVICES:
+        fw_link_want(lane);
+        return is_active(lane) && fw_routes_choose(lane->peer, message);
+    case OFFER:
+        return !is_active(lane) && on_offer(lane, attempt, message);
+    case ANSWER:
+        return is_active(lane) && (!current || on_answer(lane, message));
+    case BROKEN:
+        blame = fw_read8(message);
+        fw_read_text(message, text, sizeof(text));
+        if (current)
+            end_attempt(lane, blame, text);
+        return !message->bad;
+    case TICK:
+        if (current)
+            on_tick(lane);
+        return true;
+    case RAILS:
+        if (lane->peer->rails == FW_RAILS_UNWANTED)
+            lane->peer->rails = FW_RAILS_WANTED;
+        fw_peer_touch(lane->peer);
+        return is_active(lane);
+    case NO_ROUTE:
+        fw_read_text(message, text, sizeof(text));
+        give_up_on_peer(lane, text);
+        return true;
+    }
+    return false;
 }
 
 /* Returns false if the message is malformed. */
 bool fw_link_receive(struct fw_peer *peer, struct fw_reader *message)
 {
     enum message kind = fw_read8(message);
-    uint32_t attempt = fw_read32(message);
-    bool current = attempt == peer->link.attempt && peer->link.state >= FW_LINK_OFFERED;
-    char text[FW_MESSAGE_SIZE];
-    bool blame;
+    unsigned index = fw_read8(message);
+    struct fw_lane *lane;
 
-    switch (kind) {
-    case ASK:
-        fw_link_want(peer);
-        return !is_active(peer);
-    case DEVICES:
-        fw_link_want(peer);
-        return is_active(peer) && fw_routes_choose(peer, message);
-    case OFFER:
-        return !is_active(peer) && on_offer(peer, attempt, message);
-    case ANSWER:
-        return is_active(peer) && (!current || on_answer(peer, message));
-    case BROKEN:
-        blame = fw_read8(message);
-        fw_read_text(message, text, sizeof(text));
-        if (current)
-            end_attempt(peer, blame, text);
-        return !message->bad;
-    case TICK:
-        if (current)
-            on_tick(peer);
-        return true;
-    case NO_ROUTE:
-        fw_read_text(message, text, sizeof(text));
-        give_up_on_peer(peer, text);
-        return true;
-    }
-    return false;
+    if (index >= (kind == OFFER ? FW_MAX_RAILS : peer->lane_count))
+        return false;
+    lane = fw_peer_lane(peer, index);
+    return !lane || handle(lane, kind, message);
 }

@@ -5,17 +5,18 @@ EXTRA_DIST += core/fanwire.map
 
 # Unit tests link the internals; everything else links libfanwire.la.
 noinst_LTLIBRARIES += core/libcore.la
-core_libcore_la_CPPFLAGS = $(AM_CPPFLAGS) $(SODIUM_CFLAGS)
-core_libcore_la_LIBADD = $(SODIUM_LIBS)
+core_libcore_la_CPPFLAGS = $(AM_CPPFLAGS) $(SODIUM_CFLAGS) $(HWLOC_CFLAGS)
+core_libcore_la_LIBADD = $(SODIUM_LIBS) $(HWLOC_LIBS)
 core_libcore_la_SOURCES = core/access.c core/base.c core/base.h core/bell.c core/bell.h \
 	core/catalog.c core/catalog.h core/channel.c core/component.h core/config.c core/config.h \
 	core/context.c core/context.h core/copy.c core/emulate.c core/env.c core/env.h core/hold.c \
-	core/host.c core/inbox.c core/inbox.h core/inspect.c core/keys.c core/link.c core/loader.c \
-	core/message.c core/options.c core/peer.c core/peer.h core/progress.c core/region.c \
-	core/region.h core/route.c core/transfer.c core/transfer.h core/value.c core/value.h \
-	core/wire.h core/worker.c core/control/bootstrap.c core/control/connection.c \
-	core/control/control.c core/control/control.h core/control/handshake.c \
-	core/control/internal.h core/control/key.c core/control/member.c core/control/rendezvous.c
+	core/host.c core/inbox.c core/inbox.h core/inspect.c core/keys.c core/lane.h core/link.c \
+	core/loader.c core/locality.c core/locality.h core/message.c core/options.c core/peer.c \
+	core/peer.h core/progress.c core/region.c core/region.h core/route.c core/stripe.c \
+	core/transfer.c core/transfer.h core/value.c core/value.h core/wire.h core/worker.c \
+	core/control/bootstrap.c core/control/connection.c core/control/control.c \
+	core/control/control.h core/control/handshake.c core/control/internal.h core/control/key.c \
+	core/control/member.c core/control/rendezvous.c
 
 lib_LTLIBRARIES += libfanwire.la
 libfanwire_la_SOURCES =

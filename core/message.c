@@ -1,9 +1,7 @@
 /* The caller's small messages. */
 #include "peer.h"
 
-enum {
-    MAX_BACKLOG = 16 << 20
-};
+enum { MAX_BACKLOG = 16 << 20 };
 
 struct delivery {
     struct fw_task callback;
@@ -51,7 +49,7 @@ static fanwire_status queue(fanwire_context *context, uint32_t id, const void *d
         return fw_message_receive(context, id, data, length) ? FANWIRE_OK : fw_no_memory();
     if ((status = fw_peer_require(context, id, &peer)))
         return status;
-    if (peer->channel.backlog >= MAX_BACKLOG)
+    if (peer->lanes[0]->channel.backlog >= MAX_BACKLOG)
         return fw_fail(FANWIRE_ERR_BUSY, "member %u has yet to take earlier messages", id);
     if (length <= FW_MAX_HEAD)
         fw_send(peer, FW_FRAME_USER, &(struct fw_writer){.bytes = (void *)data, .length = length},

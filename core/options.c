@@ -11,6 +11,9 @@ const struct fanwire_option fw_options[FW_OPTION_COUNT + 1] = {
                            "Network devices and interfaces, written likewise: `mlx5_0:1,eth0` or "
                            "`^docker0`.",
                            NULL},
+    [FW_OPTION_RAILS] = {"FANWIRE_RAILS", FANWIRE_OPTION_NUMBER, "4",
+                         "Over how many devices at most large transfers to one peer are striped.",
+                         NULL},
     [FW_OPTION_PLUGIN_PATH] = {"FANWIRE_PLUGIN_PATH", FANWIRE_OPTION_TEXT, NULL,
                                "Directories, separated by colons, searched for plugins before the "
                                "one beside the library.",
@@ -61,6 +64,7 @@ static const struct {
 } bounds[] = {
     {FW_OPTION_RANK, 0, FANWIRE_NOBODY - 1, "0 to 4294967294"},
     {FW_OPTION_SIZE, 1, FANWIRE_MAX_MEMBERS, "1 to 65536"},
+    {FW_OPTION_RAILS, 1, FW_MAX_RAILS, "1 to 16"},
     {FW_OPTION_BLOCK_SIZE, FW_MIN_BLOCK, FW_MAX_BLOCK, "1KiB to 1GiB"},
     {FW_OPTION_TIMEOUT, 10 * FW_MS, YEAR, "10ms to a year"},
     {FW_OPTION_START_TIMEOUT, 10 * FW_MS, YEAR, "10ms to a year"},

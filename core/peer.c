@@ -3,9 +3,7 @@
 #include "transfer.h"
 
 /* Polls that may be spent on the last frames of a peer that has gone. */
-enum {
-    LAST_WORDS = 4096
-};
+enum { LAST_WORDS = 4096 };
 
 const char *fw_peer_reason(const struct fw_peer *peer)
 {
@@ -47,18 +45,22 @@ static void peer_free(struct fw_peer *peer)
 {
     fw_task_cancel(&peer->task);
     TAILQ_REMOVE(&peer->context->peers, peer, all);
-    free(peer->channel.signal);
-    free(peer->channel.inbox.bytes);
-    free(peer->link.routes);
-    free(peer->link.failures);
-    free(peer->link.offer);
+    for (unsigned i = 0; i < peer->lane_count; i++) {
+        free(peer->lanes[i]->channel.signal);
+        free(peer->lanes[i]->channel.inbox.bytes);
+        free(peer->lanes[i]->link.offer);
+        free(peer->lanes[i]);
+    }
+    free(peer->routes);
+    free(peer->failures);
     free(peer->reason);
     free(peer);
 }
 
 static void mourn(struct fw_peer *peer)
 {
-    fw_link_drop(peer);
+    for (unsigned i = 0; i < peer->lane_count; i++)
+        fw_link_drop(peer->lanes[i]);
     if (peer->mourned)
         return;
     peer->mourned = true;
@@ -68,51 +70,83 @@ static void mourn(struct fw_peer *peer)
             fw_components[i]->peer_gone(peer);
 }
 
+bool fw_peer_has_endpoint(const struct fw_peer *peer)
+{
+    for (unsigned i = 0; i < peer->lane_count; i++)
+        if (peer->lanes[i]->link.ep)
+            return true;
+    return false;
+}
+
 static void run(struct fw_task *task)
 {
     struct fw_peer *peer = FW_CONTAINER(task, struct fw_peer, task);
 
     if (!peer->status) {
-        if (peer->link.state != FW_LINK_READY)
-            fw_link_advance(peer);
-        fw_channel_flush(peer);
+        for (unsigned i = 0; i < peer->lane_count; i++) {
+            fw_link_advance(peer->lanes[i]);
+            fw_channel_flush(peer->lanes[i]);
+        }
         return;
     }
     mourn(peer);
-    if (peer->link.ep)
+    if (fw_peer_has_endpoint(peer))
         return; /* buffers go back only behind the fence of its close */
-    fw_channel_abandon(peer);
-    fw_transfers_abandon(peer);
-    if (peer->replaced)
+    for (unsigned i = 0; i < peer->lane_count; i++) {
+        fw_channel_abandon(peer->lanes[i]);
+        fw_transfers_abandon(peer->lanes[i]);
+    }
+    if (peer->replaced && !peer->task.queue)
         peer_free(peer);
+}
+
+static bool add_lane(struct fw_peer *peer)
+{
+    struct fw_lane *lane = calloc(1, sizeof(*lane));
+
+    if (!lane || !(lane->channel.signal = calloc(1, sizeof(*lane->channel.signal)))) {
+        free(lane);
+        return false;
+    }
+    lane->peer = peer;
+    lane->context = peer->context;
+    lane->index = peer->lane_count;
+    TAILQ_INIT(&lane->channel.queue);
+    TAILQ_INIT(&lane->access.waiting);
+    TAILQ_INIT(&lane->access.replies);
+    TAILQ_INIT(&lane->access.puts);
+    TAILQ_INIT(&lane->access.gets);
+    TAILQ_INIT(&lane->access.key_list);
+    TAILQ_INIT(&lane->access.grants);
+    TAILQ_INIT(&lane->access.holds);
+    peer->lanes[peer->lane_count++] = lane;
+    return true;
+}
+
+struct fw_lane *fw_peer_lane(struct fw_peer *peer, unsigned index)
+{
+    while (peer->lane_count <= index) {
+        if (!add_lane(peer)) {
+            fw_peer_out_of_memory(peer);
+            return NULL;
+        }
+    }
+    return peer->lanes[index];
 }
 
 static struct fw_peer *peer_new(fanwire_context *context, uint32_t id)
 {
-    struct fw_peer *peer = calloc(1, sizeof(*peer));
-    struct fw_post *signal = calloc(1, sizeof(*signal));
+    struct fw_peer *peer = malloc(sizeof(*peer));
 
-    if (peer)
-        peer->id = id;
-    if (!peer || !signal || !fw_idmap_add(&context->peers_by_id, peer)) {
-        free(peer);
-        free(signal);
-        fw_explain("out of memory");
-        return NULL;
+    if (peer) {
+        *peer = (struct fw_peer){.id = id, .context = context, .task.run = run};
+        TAILQ_INSERT_TAIL(&context->peers, peer, all);
+        if (add_lane(peer) && fw_idmap_add(&context->peers_by_id, peer))
+            return peer;
+        peer_free(peer);
     }
-    peer->context = context;
-    peer->task.run = run;
-    peer->channel.signal = signal;
-    TAILQ_INIT(&peer->channel.queue);
-    TAILQ_INIT(&peer->access.waiting);
-    TAILQ_INIT(&peer->access.replies);
-    TAILQ_INIT(&peer->access.puts);
-    TAILQ_INIT(&peer->access.gets);
-    TAILQ_INIT(&peer->access.key_list);
-    TAILQ_INIT(&peer->access.grants);
-    TAILQ_INIT(&peer->access.holds);
-    TAILQ_INSERT_TAIL(&context->peers, peer, all);
-    return peer;
+    fw_explain("out of memory");
+    return NULL;
 }
 
 /* Frees the id of a peer that is gone, once the components know that it is. */
@@ -154,9 +188,13 @@ fanwire_status fw_peer_require(fanwire_context *context, uint32_t id, struct fw_
 /* News of a peer's end travels apart from its data, and may overtake it. */
 static void hear_last_words(struct fw_peer *peer)
 {
-    for (int i = 0; i < LAST_WORDS && peer->link.state == FW_LINK_READY; i++)
-        if (!fw_worker_poll(peer->link.route.worker))
-            break;
+    for (unsigned i = 0; i < peer->lane_count; i++) {
+        const struct fw_link *link = &peer->lanes[i]->link;
+
+        for (int polls = 0; polls < LAST_WORDS && link->state == FW_LINK_READY; polls++)
+            if (!fw_worker_poll(link->route.worker))
+                break;
+    }
 }
 
 static void take_note(fanwire_context *context, const struct fw_note *note)
@@ -243,9 +281,13 @@ fanwire_status fanwire_peer_info(fanwire_context *context, uint32_t peer,
         found.bytes_direct = it->bytes_direct;
         found.connections = it->connections;
     }
-    if (it && it->carrier) {
-        fw_append(found.transport, sizeof(found.transport), "%s", it->carrier->transport->name);
-        fw_append(found.device, sizeof(found.device), "%s", it->carrier->name);
+    for (unsigned i = 0; it && i < it->lane_count; i++) {
+        const struct fw_device *carrier = it->lanes[i]->carrier;
+
+        if (carrier && !i)
+            fw_append(found.transport, sizeof(found.transport), "%s", carrier->transport->name);
+        if (carrier)
+            fw_append(found.device, sizeof(found.device), "%s%s", i ? "+" : "", carrier->name);
     }
     fw_unlock(context);
     found.size = info->size;

@@ -15,9 +15,7 @@
 #define NAP (500 * FW_US)     /* of the thread, while a caller waits again and again */
 #define UNARMED_SLEEP FW_MS   /* between polls of a worker that has no descriptor */
 
-enum {
-    CALLBACKS_PER_STEP = 64
-};
+enum { CALLBACKS_PER_STEP = 64 };
 
 void fw_enter(fanwire_context *context)
 {

@@ -126,6 +126,7 @@ fanwire_status fw_region_allocate(fanwire_context *context, size_t length, unsig
             close(fd);
         return status;
     }
+    fw_locality_place(&context->locality, range.iov_base, length);
     (*out)->fd = fd;
     (*out)->lasting = true;
     return FANWIRE_OK;

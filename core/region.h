@@ -98,22 +98,22 @@ struct fw_key {
 
 /* Sends the peer a key that it is about to need, which saves it asking. */
 void fw_key_offer(struct fw_peer *peer, fanwire_region *region);
-void fw_key_request(struct fw_peer *peer, const struct fw_handle *handle);
-bool fw_key_receive(struct fw_peer *peer, unsigned kind, struct fw_reader *head,
+void fw_key_request(struct fw_lane *lane, const struct fw_handle *handle);
+bool fw_key_receive(struct fw_lane *lane, unsigned kind, struct fw_reader *head,
                     struct fw_reader *body);
 /* Before the endpoint closes, and after. */
-void fw_keys_forget(struct fw_peer *peer);
-void fw_grants_end(struct fw_peer *peer);
+void fw_keys_forget(struct fw_lane *lane);
+void fw_grants_end(struct fw_lane *lane);
 void fw_grants_revoke(fanwire_region *region, bool fence);
 
 /* hold.c */
 
 /* Lends bytes to the peer's endpoint for its frame `index`. NULL if they are not contiguous. */
-void *fw_hold(struct fw_peer *peer, uint64_t index, fanwire_region *region, uint64_t offset,
+void *fw_hold(struct fw_lane *lane, uint64_t index, fanwire_region *region, uint64_t offset,
               size_t length);
 /* The endpoint's next frame has arrived; the endpoint has closed. */
-void fw_holds_pass(struct fw_peer *peer);
-void fw_holds_end(struct fw_peer *peer);
+void fw_holds_pass(struct fw_lane *lane);
+void fw_holds_end(struct fw_lane *lane);
 void fw_holds_revoke(const fanwire_region *region);
 
 /* copy.c */

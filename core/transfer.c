@@ -8,6 +8,7 @@ static void finish_if_over(struct fw_transfer *transfer)
 
     if (transfer->list || transfer->pieces)
         return;
+    transfer->lane->load -= transfer->length;
     transfer->done(transfer);
     fw_region_drop(local);
 }
@@ -29,14 +30,16 @@ void fw_transfer_end(struct fw_transfer *transfer, fanwire_status status)
     fw_transfer_move(transfer, NULL);
 }
 
-void fw_transfer_start(struct fw_peer *peer, struct fw_transfer *transfer)
+void fw_transfer_enqueue(struct fw_lane *lane, struct fw_transfer *transfer)
 {
-    transfer->peer = peer;
+    transfer->peer = lane->peer;
+    transfer->lane = lane;
+    lane->load += transfer->length;
     if (transfer->local)
         fw_region_hold(transfer->local);
     fw_transfer_move(transfer,
-                     transfer->kind == FW_REPLY ? &peer->access.replies : &peer->access.waiting);
-    fw_link_want(peer);
+                     transfer->kind == FW_REPLY ? &lane->access.replies : &lane->access.waiting);
+    fw_link_want(lane);
 }
 
 void fw_transfer_repeat_by_copy(struct fw_transfer *transfer)
@@ -49,43 +52,43 @@ void fw_transfer_repeat_by_copy(struct fw_transfer *transfer)
 
 void fw_transfer_cancel(struct fw_transfer *transfer)
 {
-    struct fw_peer *peer = transfer->peer;
+    struct fw_lane *lane = transfer->lane;
 
-    if (transfer->list != &peer->access.waiting || transfer->issued)
+    if (transfer->issued || transfer->list != &lane->access.waiting)
         return;
     fw_transfer_end(transfer, FANWIRE_ERR_CANCELLED);
-    fw_peer_touch(peer);
+    fw_peer_touch(lane->peer);
 }
 
 void fw_transfer_piece_done(struct fw_transfer *transfer, fanwire_status status)
 {
-    struct fw_peer *peer = transfer->peer;
+    struct fw_lane *lane = transfer->lane;
 
     if (status && !transfer->status)
-        transfer->status = peer->status ? peer->status : status;
-    if (!--transfer->pieces && transfer->list == &peer->access.waiting)
-        fw_peer_touch(peer); /* its notice may have been waiting for this */
+        transfer->status = lane->peer->status ? lane->peer->status : status;
+    if (!--transfer->pieces && transfer->list == &lane->access.waiting)
+        fw_peer_touch(lane->peer); /* its notice may have been waiting for this */
     finish_if_over(transfer);
 }
 
-void fw_transfers_abandon(struct fw_peer *peer)
+void fw_transfers_abandon(struct fw_lane *lane)
 {
-    struct fw_access *access = &peer->access;
+    struct fw_access *access = &lane->access;
     struct fw_transfer_list *lists[] = {&access->puts, &access->gets, &access->replies,
                                         &access->waiting};
 
     for (size_t i = 0; i < FW_COUNT(lists); i++)
         while (!TAILQ_EMPTY(lists[i]))
-            fw_transfer_end(TAILQ_FIRST(lists[i]), peer->status);
+            fw_transfer_end(TAILQ_FIRST(lists[i]), lane->peer->status);
 }
 
-void fw_transfers_do_without_key(struct fw_peer *peer, uint32_t id, uint32_t generation)
+void fw_transfers_do_without_key(struct fw_lane *lane, uint32_t id, uint32_t generation)
 {
-    struct fw_transfer *first = TAILQ_FIRST(&peer->access.waiting);
+    struct fw_transfer *first = TAILQ_FIRST(&lane->access.waiting);
 
     if (first && first->remote.id == id && first->remote.generation == generation) {
         first->by_copy = true;
-        fw_peer_touch(peer);
+        fw_peer_touch(lane->peer);
     }
 }
 
@@ -112,10 +115,10 @@ static const struct fw_key_part *locate(const struct fw_transfer *transfer,
 
 static void count_direct(struct fw_transfer *transfer, uint64_t length)
 {
-    struct fw_peer *peer = transfer->peer;
+    struct fw_lane *lane = transfer->lane;
 
-    *(transfer->kind == FW_PUT ? &peer->bytes_sent : &peer->bytes_received) += length;
-    peer->bytes_direct += length;
+    *(transfer->kind == FW_PUT ? &lane->peer->bytes_sent : &lane->peer->bytes_received) += length;
+    lane->peer->bytes_direct += length;
     transfer->issued += length;
     if (transfer->issued == transfer->length)
         fw_transfer_move(transfer, NULL);
@@ -137,8 +140,8 @@ static bool issue_mapped(struct fw_transfer *transfer, const struct fw_key *key)
 static bool issue_native(struct fw_transfer *transfer, const struct fw_key *key,
                          const struct fw_pin *pin)
 {
-    struct fw_peer *peer = transfer->peer;
-    const struct fw_worker *worker = peer->link.route.worker;
+    struct fw_lane *lane = transfer->lane;
+    const struct fw_worker *worker = lane->link.route.worker;
     uint64_t at, room, offset = transfer->local_offset + transfer->issued;
     const struct fw_key_part *part = locate(transfer, key, &at, &room);
     uint64_t most = fw_min(worker->device->info.max_transfer, FW_MAX_NATIVE);
@@ -149,7 +152,7 @@ static bool issue_native(struct fw_transfer *transfer, const struct fw_key *key,
     fanwire_status status;
 
     /* Writes are not ordered, so a notice vouches for the others only once they have completed. */
-    if ((notice && transfer->pieces) || !(post = fw_post_new(peer, 0)))
+    if ((notice && transfer->pieces) || !(post = fw_post_new(lane, 0)))
         return false;
     post->native = true;
     post->transfer = transfer;
@@ -162,14 +165,14 @@ static bool issue_native(struct fw_transfer *transfer, const struct fw_key *key,
     post->op.rma.offset = at;
     post->op.rma.notice = transfer->notice;
     status = (transfer->kind == FW_PUT ? worker->plugin->write
-                                       : worker->plugin->read)(peer->link.ep, &post->op);
+                                       : worker->plugin->read)(lane->link.ep, &post->op);
     if (status == FANWIRE_PENDING)
         transfer->pieces++;
     else
-        fw_post_free(peer, post);
+        fw_post_free(lane, post);
 
     if (status == FANWIRE_AGAIN)
-        peer->channel.blocked = true;
+        lane->channel.blocked = true;
     else if (status < 0)
         fw_transfer_end(transfer, status);
     else
@@ -193,23 +196,23 @@ static bool could_go_direct(const struct fw_transfer *transfer, uint32_t capabil
 static bool covers(const struct fw_key *key, const struct fw_transfer *transfer)
 {
     return key->count && key->rights & (transfer->kind == FW_PUT ? FANWIRE_WRITE : FANWIRE_READ) &&
-           fw_within(transfer->remote_offset, transfer->length, key->parts[key->count].start);
+           transfer->remote_end <= key->parts[key->count].start;
 }
 
 static bool issue(struct fw_transfer *transfer)
 {
-    struct fw_peer *peer = transfer->peer;
-    struct fw_worker *worker = peer->link.route.worker;
+    struct fw_lane *lane = transfer->lane;
+    struct fw_worker *worker = lane->link.route.worker;
     const struct fw_key *key;
     const struct fw_pin *pin;
 
     if (could_go_direct(transfer, worker->device->info.capabilities)) {
-        key = fw_idmap_find(&peer->access.keys, transfer->remote.id);
+        key = fw_idmap_find(&lane->access.keys, transfer->remote.id);
         if (!key || key->generation != transfer->remote.generation) {
-            if (transfer->asked == peer->link.attempt)
+            if (transfer->asked == lane->link.attempt)
                 return false;
-            transfer->asked = peer->link.attempt;
-            fw_key_request(peer, &transfer->remote);
+            transfer->asked = lane->link.attempt;
+            fw_key_request(lane, &transfer->remote);
             return true;
         }
         if (covers(key, transfer) && key->parts[0].mapped && !transfer->has_notice)
@@ -222,15 +225,15 @@ static bool issue(struct fw_transfer *transfer)
     return fw_emulate_issue(transfer);
 }
 
-bool fw_transfers_pump(struct fw_peer *peer)
+bool fw_transfers_pump(struct fw_lane *lane)
 {
-    struct fw_transfer *transfer = TAILQ_FIRST(&peer->access.replies);
+    struct fw_transfer *transfer = TAILQ_FIRST(&lane->access.replies);
 
     if (transfer)
         return fw_emulate_issue(transfer);
-    if (!(transfer = TAILQ_FIRST(&peer->access.waiting)))
+    if (!(transfer = TAILQ_FIRST(&lane->access.waiting)))
         return false;
-    if (transfer->remote.incarnation && transfer->remote.incarnation != peer->incarnation)
+    if (transfer->remote.incarnation && transfer->remote.incarnation != lane->peer->incarnation)
         transfer->status = FANWIRE_ERR_ACCESS;
     if (!transfer->status)
         return issue(transfer);

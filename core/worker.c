@@ -1,9 +1,7 @@
 /* The devices that carry data, and where their events go. */
 #include "transfer.h"
 
-enum {
-    BATCH = 64
-};
+enum { BATCH = 64 };
 
 fanwire_status fw_workers_init(fanwire_context *context)
 {
@@ -32,6 +30,37 @@ fanwire_status fw_workers_init(fanwire_context *context)
         }
     }
     return FANWIRE_OK;
+}
+
+static bool are_rivals(const struct fw_worker *a, const struct fw_worker *b)
+{
+    const struct fanwire_device *x = &a->device->info, *y = &b->device->info;
+
+    return a->plugin == b->plugin && x->pci && y->pci && x->priority == y->priority &&
+           x->bandwidth == y->bandwidth && a->distance == b->distance;
+}
+
+void fw_workers_rank(fanwire_context *context)
+{
+    struct fw_worker *workers = context->workers, *end = workers + context->worker_count;
+    size_t adapters = 0;
+
+    context->may_stripe = fw_routes_may_stripe(context);
+    for (const struct fw_worker *it = workers; it < end; it++)
+        adapters += it->device->info.pci != NULL;
+    for (struct fw_worker *it = workers; it < end; it++)
+        it->distance =
+            fw_locality_distance(&context->locality, adapters > 1 ? it->device->info.pci : NULL);
+    for (struct fw_worker *it = workers; it < end; it++) {
+        unsigned before = 0, count = 0;
+
+        for (const struct fw_worker *other = workers; other < end; other++) {
+            before += other < it && are_rivals(other, it);
+            count += are_rivals(other, it);
+        }
+        if (count)
+            it->turn = (before + count - fw_locality_spread(context->self->id, count)) % count;
+    }
 }
 
 fanwire_status fw_worker_open(fanwire_context *context, struct fw_worker *worker)
@@ -72,26 +101,26 @@ bool fw_can_map(const fanwire_context *context)
 
 static void handle(const struct fanwire_event *event)
 {
-    struct fw_peer *peer = event->user;
+    struct fw_lane *lane = event->user;
 
     if (event->kind == FANWIRE_EVENT_DONE) {
-        fw_channel_done(peer, event->op, event->status);
+        fw_channel_done(lane, event->op, event->status);
     } else if (event->kind == FANWIRE_EVENT_CLOSED) {
-        fw_link_closed(peer);
-    } else if (event->kind == FANWIRE_EVENT_NOTICE && !peer->status) {
+        fw_link_closed(lane);
+    } else if (event->kind == FANWIRE_EVENT_NOTICE && !lane->peer->status) {
         /* Also from an endpoint that is closing: unlike a frame, it will not be sent again. */
-        fw_transfer_notice(peer, event->notice);
-    } else if (peer->link.closing || peer->status) {
+        fw_transfer_notice(lane->peer, event->notice);
+    } else if (lane->link.closing || lane->peer->status) {
         return;
     } else if (event->kind == FANWIRE_EVENT_RECEIVED) {
-        fw_channel_receive(peer, &event->frame);
+        fw_channel_receive(lane, &event->frame);
     } else if (event->kind == FANWIRE_EVENT_WRITABLE) {
-        peer->channel.blocked = false;
-        fw_peer_touch(peer);
+        lane->channel.blocked = false;
+        fw_peer_touch(lane->peer);
     } else if (event->kind == FANWIRE_EVENT_CONNECTED) {
-        fw_link_connected(peer);
+        fw_link_connected(lane);
     } else if (event->kind == FANWIRE_EVENT_FAILED) {
-        fw_link_break(peer, true, event->reason);
+        fw_link_break(lane, true, event->reason);
     }
 }
 

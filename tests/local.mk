@@ -1,7 +1,7 @@
 TEST_EXTENSIONS = .sh
 AM_TESTS_ENVIRONMENT = export top_srcdir='$(abs_top_srcdir)' top_builddir='$(abs_top_builddir)' \
 	PATH='$(abs_top_builddir)/bin':"$$PATH" FANWIRE_DEVICES=lo;
-EXTRA_DIST += tests/tools tests/system/check.bash $(SHELL_TESTS)
+EXTRA_DIST += tests/tools tests/topologies tests/system/check.bash $(SHELL_TESTS)
 
 if HAVE_CMOCKA
 check_LTLIBRARIES += tests/system/libjob.la tests/system/libfanwire_flaky.la
@@ -20,14 +20,17 @@ tests_system_unload_CPPFLAGS = $(AM_CPPFLAGS) -DLIBRARY='"$(abs_builddir)/.libs/
 tests_system_unload_LDADD = $(CMOCKA_LIBS)
 
 # These reach inside.
-UNIT_TESTS = tests/unit/plan tests/unit/schedule tests/unit/values
+UNIT_TESTS = tests/unit/locality tests/unit/plan tests/unit/schedule tests/unit/values
 INTERNALS = components/libcomponents.la core/libcore.la $(CMOCKA_LIBS)
+tests_unit_locality_CPPFLAGS = $(AM_CPPFLAGS) $(HWLOC_CFLAGS)
+tests_unit_locality_LDADD = $(INTERNALS)
 tests_unit_plan_LDADD = $(INTERNALS)
 tests_unit_schedule_LDADD = $(INTERNALS)
 tests_unit_values_LDADD = $(INTERNALS)
 EXTRA_DIST += tests/unit/unit.h
 
-SHELL_TESTS = tests/system/command.sh tests/system/hosts.sh tests/system/selection.sh
+SHELL_TESTS = tests/system/command.sh tests/system/devices.sh tests/system/hosts.sh \
+	tests/system/selection.sh
 
 check_PROGRAMS += $(SYSTEM_TESTS) $(UNIT_TESTS)
 TESTS += $(SYSTEM_TESTS) $(UNIT_TESTS) $(SHELL_TESTS)

@@ -30,7 +30,7 @@ static bool is_over(void *argument)
         uint32_t id = roster->ids[(roster->rank + roster->count - distance) % roster->count];
         const struct fw_peer *peer = fw_peer_get(barrier->context, id);
 
-        if (peer && !peer->status && peer->channel.next)
+        if (peer && !peer->status && peer->lanes[0]->channel.next)
             return false;
     }
     return barrier->over;

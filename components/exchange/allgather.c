@@ -208,7 +208,7 @@ fanwire_status fw_allgather_start(fanwire_context *context, const struct fw_rost
     for (unsigned round = 0; round < gather->rounds; round++) {
         struct fw_peer *peer = fw_peer_get(context, gather->from[round]);
 
-        fw_link_want(peer); /* so that the links of all rounds are made at once */
+        fw_link_want(peer->lanes[0]); /* so that the links of all rounds are made at once */
         if (peer->status)
             lose(gather, peer);
     }

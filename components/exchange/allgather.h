@@ -27,9 +27,7 @@ void fw_fault_set(struct fw_fault *fault, fanwire_status status, uint32_t suspec
 void fw_fault_of_peer(struct fw_fault *fault, const struct fw_peer *peer);
 void fw_fault_write(struct fw_writer *out, const struct fw_fault *fault);
 void fw_fault_read(struct fw_reader *in, struct fw_fault *fault);
-enum {
-    FW_FAULT_SIZE = 9 + FW_MESSAGE_SIZE
-};
+enum { FW_FAULT_SIZE = 9 + FW_MESSAGE_SIZE };
 
 struct fw_allgather;
 

@@ -14,7 +14,8 @@ static fanwire_status check_params(const struct fanwire_group_params *params)
 {
     if ((unsigned)params->algorithm > FANWIRE_ALGORITHM_TREE)
         return fw_fail(FANWIRE_ERR_INVALID, "there is no algorithm %d", (int)params->algorithm);
-    if (params->block_size && (params->block_size < FW_MIN_BLOCK || params->block_size > FW_MAX_BLOCK))
+    if (params->block_size &&
+        (params->block_size < FW_MIN_BLOCK || params->block_size > FW_MAX_BLOCK))
         return fw_fail(FANWIRE_ERR_INVALID, "the block size is %ju; expected 1KiB to 1GiB, or 0",
                        (uintmax_t)params->block_size);
     if (params->depth > FANWIRE_MAX_DEPTH)
@@ -23,15 +24,17 @@ static fanwire_status check_params(const struct fanwire_group_params *params)
     return FANWIRE_OK;
 }
 
-fanwire_status fanwire_group_create(fanwire_context *context, const struct fanwire_group_params *params,
+fanwire_status fanwire_group_create(fanwire_context *context,
+                                    const struct fanwire_group_params *params,
                                     fanwire_group **group)
 {
     struct fanwire_group_params copy = {0};
     fanwire_status status;
 
     if (!context || !group || (params && !params->size))
-        return fw_fail(FANWIRE_ERR_INVALID,
-                       "fanwire_group_create needs a context, a place for the group, and params->size");
+        return fw_fail(
+            FANWIRE_ERR_INVALID,
+            "fanwire_group_create needs a context, a place for the group, and params->size");
     *group = NULL;
     if (params)
         fw_copy_sized(&copy, sizeof(copy), params, params->size);
@@ -66,8 +69,8 @@ static fanwire_status group_error(const fanwire_group *group)
 }
 
 /* Gives the object a region of its own, so that nothing meant for another can land in it. */
-static fanwire_status open_buffer(fanwire_group *group, const struct buffer *buffer, uint64_t length,
-                                  unsigned rights, fanwire_region **region)
+static fanwire_status open_buffer(fanwire_group *group, const struct buffer *buffer,
+                                  uint64_t length, unsigned rights, fanwire_region **region)
 {
     if (!buffer->in_region)
         return fw_region_wrap(group->context, buffer->ranges, buffer->count, rights, region);
@@ -76,8 +79,8 @@ static fanwire_status open_buffer(fanwire_group *group, const struct buffer *buf
     return fw_region_window(buffer->region, buffer->offset, length, rights, region);
 }
 
-static fanwire_status send_object(fanwire_group *group, const struct buffer *buffer, uint64_t length,
-                                  uint64_t tag, void *user)
+static fanwire_status send_object(fanwire_group *group, const struct buffer *buffer,
+                                  uint64_t length, uint64_t tag, void *user)
 {
     struct fw_object *object;
     fanwire_region *region;
@@ -102,6 +105,7 @@ static fanwire_status send_object(fanwire_group *group, const struct buffer *buf
     object->info.length = region->handle.length;
     object->info.tag = tag;
     object->info.user = user;
+    group->volume += object->info.length;
     group->answered = ++group->next;
     fw_group_touch(group);
     return FANWIRE_OK;
@@ -116,8 +120,8 @@ fanwire_status fanwire_group_send(fanwire_group *group, const struct iovec *rang
     return fw_leave(group->context, send_object(group, &buffer, 0, tag, user));
 }
 
-fanwire_status fanwire_group_send_region(fanwire_group *group, fanwire_region *region, uint64_t offset,
-                                         uint64_t length, uint64_t tag, void *user)
+fanwire_status fanwire_group_send_region(fanwire_group *group, fanwire_region *region,
+                                         uint64_t offset, uint64_t length, uint64_t tag, void *user)
 {
     struct buffer buffer = {.in_region = true, .region = region, .offset = offset};
 
@@ -126,7 +130,8 @@ fanwire_status fanwire_group_send_region(fanwire_group *group, fanwire_region *r
 }
 
 /* A NULL buffer declines. */
-static fanwire_status answer(fanwire_group *group, uint64_t id, const struct buffer *buffer, void *user)
+static fanwire_status answer(fanwire_group *group, uint64_t id, const struct buffer *buffer,
+                             void *user)
 {
     struct fw_object *object = fw_group_object(group, id);
     fanwire_region *region = NULL;
@@ -143,7 +148,8 @@ static fanwire_status answer(fanwire_group *group, uint64_t id, const struct buf
             return status;
         if ((room = region->handle.length) < object->info.length) {
             fw_region_revoke(region, false, NULL, NULL);
-            return fw_fail(FANWIRE_ERR_RANGE, "the object has %ju bytes, but the destination only %ju",
+            return fw_fail(FANWIRE_ERR_RANGE,
+                           "the object has %ju bytes, but the destination only %ju",
                            (uintmax_t)object->info.length, (uintmax_t)room);
         }
         fw_region_truncate(region, object->info.length);
@@ -163,8 +169,8 @@ fanwire_status fanwire_group_accept(fanwire_group *group, uint64_t id, const str
     return fw_leave(group->context, answer(group, id, &buffer, user));
 }
 
-fanwire_status fanwire_group_accept_region(fanwire_group *group, uint64_t id, fanwire_region *region,
-                                           uint64_t offset, void *user)
+fanwire_status fanwire_group_accept_region(fanwire_group *group, uint64_t id,
+                                           fanwire_region *region, uint64_t offset, void *user)
 {
     struct buffer buffer = {.in_region = true, .region = region, .offset = offset};
 
@@ -200,14 +206,16 @@ static bool is_finished(void *argument)
     const fanwire_group *group = goal->group;
 
     return !group->forming && group->finished >= goal->end &&
-           (group->context->progress.has_thread || group->reported >= fw_min(goal->end, group->stop_at));
+           (group->context->progress.has_thread ||
+            group->reported >= fw_min(goal->end, group->stop_at));
 }
 
 static bool is_flushed(void *argument)
 {
     const struct goal *goal = argument;
 
-    return is_finished(argument) && (!goal->group->callbacks || fw_in_callback(goal->group->context));
+    return is_finished(argument) &&
+           (!goal->group->callbacks || fw_in_callback(goal->group->context));
 }
 
 static fanwire_status outcome(const struct goal *goal)

@@ -13,15 +13,12 @@
 #define ASSUMED_RATE 1.25e9
 
 /* A block costs a frame and its answer, each of them sent and received. */
-enum {
-    FRAMES_PER_BLOCK = 4,
-    BLOCKS_TO_MEASURE = 2
-};
+enum { FRAMES_PER_BLOCK = 4, BLOCKS_TO_MEASURE = 2 };
 
 /* The head of one object overlaps the tail of the one before. */
-enum {
-    OBJECTS_IN_VIEW = 2
-};
+enum { OBJECTS_IN_VIEW = 2 };
+
+enum { SHORT_VIEW = 8 };
 
 static uint64_t block_length(const struct fw_object *object, uint32_t block)
 {
@@ -46,19 +43,20 @@ struct fw_plan fw_engine_plan(const fanwire_group *group, uint64_t length)
     const struct fw_peer *peer =
         circle->count > 1 ? fw_peer_get(group->context, circle->ids[1]) : NULL;
     struct fw_plan wish = {group->params.algorithm, group->params.block_size, 0};
-    struct fw_link_cost cost = {ASSUMED_RATE, 1e-6, 1e-6};
+    struct fw_load load = {length, group->volume - length, circle->count, top_level(group) == FW_BETWEEN_HOSTS && layout->largest_host > 1};
+    struct fw_link_cost cost = {ASSUMED_RATE, 1e-6, 1e-6, 1};
 
-    if (peer && peer->link.route.bandwidth)
-        cost.rate = (double)peer->link.route.bandwidth;
+    if (peer && peer->lanes[0]->link.route.bandwidth)
+        cost.rate = (double)peer->lanes[0]->link.route.bandwidth;
     if (group->rate > 0)
         cost.rate = group->rate;
     if (peer) {
         cost.overhead =
-            fmax(cost.overhead, FRAMES_PER_BLOCK * (double)peer->channel.send_cost / 1e9);
-        cost.latency = (double)peer->link.round_trip / 2e9;
+            fmax(cost.overhead, FRAMES_PER_BLOCK * (double)peer->lanes[0]->channel.send_cost / 1e9);
+        cost.rails = fw_rails_in_use(peer);
+        cost.latency = (double)peer->lanes[0]->link.round_trip / 2e9;
     }
-    return fw_plan_choose(&wish, length, circle->count,
-                          top_level(group) == FW_BETWEEN_HOSTS && layout->largest_host > 1, &cost);
+    return fw_plan_choose(&wish, &load, &cost);
 }
 
 /* A stall only ever lowers a sample, so the estimate falls by halves but rises at once. */
@@ -102,8 +100,9 @@ static bool look_ahead(struct fw_object *object, enum fw_level level)
 {
     const struct fw_circle *circle = &object->group->layout.circles[level];
     struct fw_cursor *cursor = &object->cursors[level];
-    /* In the other schedules, blocks arrive in the order in which they leave. */
-    unsigned view = object->plan.algorithm == FANWIRE_ALGORITHM_BINOMIAL ? FW_LOOKAHEAD : 1;
+    /* In the other schedules only rails make blocks arrive out of the order in which they leave. */
+    unsigned view =
+        object->plan.algorithm == FANWIRE_ALGORITHM_BINOMIAL ? FW_LOOKAHEAD : SHORT_VIEW;
 
     for (; cursor->step < cursor->end && cursor->count < view; cursor->step++) {
         struct fw_move move = fw_schedule_send(&cursor->schedule, circle->rank, cursor->step);

@@ -131,7 +131,8 @@ static void announce_queued(fanwire_group *group)
 
 static void report_upward(fanwire_group *group)
 {
-    uint64_t done = fw_min(fw_min(group->finished, group->first_failed), fw_group_done_below(group));
+    uint64_t done =
+        fw_min(fw_min(group->finished, group->first_failed), fw_group_done_below(group));
 
     if (done <= group->reported)
         return;
@@ -220,7 +221,8 @@ static fanwire_status read_cards(fanwire_group *group, const uint8_t *cards)
         instance = fw_read64(&card);
         depth = fw_read32(&card);
     }
-    if (!places || !fw_layout_init(&group->layout, roster->ids, places, roster->count, roster->rank))
+    if (!places ||
+        !fw_layout_init(&group->layout, roster->ids, places, roster->count, roster->rank))
         status = fw_no_memory();
     else if (!instance || !depth || depth > FANWIRE_MAX_DEPTH)
         status = fw_fail(FANWIRE_ERR_PROTOCOL, "the sender's settings are malformed");
@@ -236,6 +238,7 @@ static void meet_neighbours(fanwire_group *group)
 {
     const struct fw_layout *layout = &group->layout;
 
+    fw_control_vouch(group->context->control, group->roster.ids, group->roster.count);
     for (unsigned i = 0; i < layout->child_count; i++)
         group->neighbours[group->neighbour_count++].id = layout->children[i];
     if (layout->parent != FANWIRE_NOBODY)
@@ -245,8 +248,8 @@ static void meet_neighbours(fanwire_group *group)
 }
 
 /*
- * Every member is watched by its neighbours in the tree, who tell the rest. Others care only while they
- * depend on it, for its link to them may fail alone.
+ * Every member is watched by its neighbours in the tree, who tell the rest. Others care only while
+ * they depend on it, for its link to them may fail alone.
  */
 static void consider_loss(fanwire_group *group, const struct fw_peer *peer)
 {

@@ -21,9 +21,7 @@ struct fw_target {
     uint32_t first_notice;
 };
 
-enum {
-    FW_LOOKAHEAD = 64
-};
+enum { FW_LOOKAHEAD = 64 };
 
 /* How far we are with our sends at one level. */
 struct fw_cursor {
@@ -86,9 +84,7 @@ struct fw_neighbour {
     bool greeted, gone;
 };
 
-enum {
-    FW_RING_SLOTS = 16
-};
+enum { FW_RING_SLOTS = 16 };
 
 struct fw_slot {
     uint64_t object, offset;
@@ -136,6 +132,7 @@ struct fanwire_group {
     unsigned puts[FW_LEVELS];
     TAILQ_HEAD(, fw_put) busy_puts, spare_puts;
     struct fw_ring ring;
+    uint64_t volume; /* bytes of the unfinished objects, at the sender */
     double rate;          /* measured, at the sender */
     uint64_t last_put_at; /* the end of the last put */
 

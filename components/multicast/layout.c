@@ -9,7 +9,8 @@ static int compare_by_host(const void *first, const void *second, void *argument
 }
 
 /* Turns a circle of indices into one of ids, and adds our edges of its tree. */
-static void join(struct fw_layout *layout, struct fw_circle *circle, const uint32_t *ids, uint32_t rank)
+static void join(struct fw_layout *layout, struct fw_circle *circle, const uint32_t *ids,
+                 uint32_t rank)
 {
     uint32_t bit = 1;
 
@@ -29,8 +30,8 @@ static void join(struct fw_layout *layout, struct fw_circle *circle, const uint3
         layout->children[layout->child_count++] = circle->ids[circle->rank + bit];
 }
 
-bool fw_layout_init(struct fw_layout *layout, const uint32_t *ids, const struct fw_placement *places,
-                    uint32_t count, uint32_t rank)
+bool fw_layout_init(struct fw_layout *layout, const uint32_t *ids,
+                    const struct fw_placement *places, uint32_t count, uint32_t rank)
 {
     struct fw_circle *leaders = &layout->circles[FW_BETWEEN_HOSTS];
     struct fw_circle *locals = &layout->circles[FW_WITHIN_HOST];

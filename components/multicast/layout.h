@@ -1,6 +1,6 @@
 /*
- * Where a member stands in its group. A host's first member is its leader. Blocks pass among the leaders,
- * and from each leader to the rest of its host, so every byte enters a host once.
+ * Where a member stands in its group. A host's first member is its leader. Blocks pass among the
+ * leaders, and from each leader to the rest of its host, so every byte enters a host once.
  */
 #ifndef FW_LAYOUT_H
 #define FW_LAYOUT_H
@@ -35,8 +35,8 @@ struct fw_layout {
 };
 
 /* Returns false if memory is short. Free the layout either way. */
-bool fw_layout_init(struct fw_layout *layout, const uint32_t *ids, const struct fw_placement *places,
-                    uint32_t count, uint32_t rank);
+bool fw_layout_init(struct fw_layout *layout, const uint32_t *ids,
+                    const struct fw_placement *places, uint32_t count, uint32_t rank);
 void fw_layout_free(struct fw_layout *layout);
 
 #endif

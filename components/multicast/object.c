@@ -110,7 +110,8 @@ bool fw_object_add_target(struct fw_object *object, const struct fw_target *targ
     if (count == object->group->roster.count)
         return false;
     if (!(count & (count - 1))) { /* the array is full at each power of two */
-        struct fw_target *targets = realloc(object->targets, fw_max(2 * count, 1) * sizeof(*targets));
+        struct fw_target *targets =
+            realloc(object->targets, fw_max(2 * count, 1) * sizeof(*targets));
 
         if (!targets)
             return false;
@@ -135,7 +136,8 @@ void fw_object_answer(struct fw_object *object, fanwire_region *region)
         return;
     }
     if (!region && fw_engine_forwards(object))
-        status = fw_region_allocate(group->context, object->info.length, FANWIRE_WRITE, &object->region);
+        status =
+            fw_region_allocate(group->context, object->info.length, FANWIRE_WRITE, &object->region);
     if (status || (status = fw_engine_expect(object)))
         fw_group_give_up(group, status);
 }
@@ -163,7 +165,8 @@ static bool is_complete(struct fw_object *object)
 {
     const fanwire_group *group = object->group;
 
-    return object->state == FW_OBJECT_RUNNING && object->info.id < group->stop_at && fw_engine_is_done(object) &&
+    return object->state == FW_OBJECT_RUNNING && object->info.id < group->stop_at &&
+           fw_engine_is_done(object) &&
            (!fw_group_sends(group) || fw_group_done_below(group) > object->info.id);
 }
 
@@ -178,6 +181,8 @@ void fw_objects_finish(fanwire_group *group)
             return;
         if (object->failed)
             group->first_failed = fw_min(group->first_failed, group->finished);
+        if (fw_group_sends(group))
+            group->volume -= object->info.length;
         group->objects[group->finished++ % group->depth] = NULL;
         group->context->progress.news++;
         if (group->params.completion && !object->declined)

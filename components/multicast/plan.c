@@ -1,8 +1,8 @@
 /*
- * A step takes overhead + block / rate, and the last block trails the sender by some more. Small
- * blocks fill the pipeline sooner and large ones cost less each; the sum is least at
+ * A step takes overhead + block / rate, and the last block trails the sender by some more steps.
+ * Small blocks fill the pipeline sooner and large ones cost less each; the sum is least at
  *
- *     block = sqrt(length * overhead * rate / trail)
+ *     block = sqrt(volume * overhead * rate / trail)
  */
 #include "plan.h"
 #include "core/config.h"
@@ -10,7 +10,9 @@
 #include <math.h>
 
 enum {
-    PAGE = 4096
+    PAGE = 4096,
+    LEAST_WINDOW = 3,     /* one block arriving, one leaving, one ready to */
+    BLOCKS_PER_RAIL = 16, /* so that the rails end close together */
 };
 
 /* A block whose overhead is this share of its time gains nothing from growing. */
@@ -18,75 +20,88 @@ enum {
 
 /*
  * A chain has one flow on each link. In the binomial pipeline a block shares its link with those
- * under way to other peers, so that a hop takes it this many steps; the steady rate is the same.
+ * under way to other peers, so that a hop takes it several steps, and flows that meet at a receiver
+ * leave gaps elsewhere.
  */
-#define SHARING 3.0
+#define SHARED_HOP 3.0
+#define SHARED_RATE 0.98
 
 /* How long a member may be kept off its processor without its link falling idle. */
 #define JITTER 1e-3
 
-static double hops_of(enum fanwire_algorithm algorithm, uint32_t members)
+static double hops_of(enum fanwire_algorithm algorithm, const struct fw_load *load)
 {
-    return (double)fw_schedule_steps(&(struct fw_schedule){algorithm, members, 1});
+    return (double)fw_schedule_steps(&(struct fw_schedule){algorithm, load->members, 1});
 }
 
 /* The steps by which the last block trails the sender. */
-static double trail_of(enum fanwire_algorithm algorithm, uint32_t members, unsigned extra_hops)
+static double trail_of(enum fanwire_algorithm algorithm, const struct fw_load *load)
 {
-    double relays = fmax(hops_of(algorithm, members) - 1, 0);
+    double relays = fmax(hops_of(algorithm, load) - 1, 0);
 
     if (algorithm == FANWIRE_ALGORITHM_BINOMIAL)
-        return relays * SHARING + extra_hops;
-    return (algorithm == FANWIRE_ALGORITHM_CHAIN ? relays : 0) + extra_hops;
+        return relays * SHARED_HOP + load->extra_hops;
+    return (algorithm == FANWIRE_ALGORITHM_CHAIN ? relays : 0) + load->extra_hops;
+}
+
+/* Objects that are queued behind each other fill the pipeline only once. */
+static double volume_of(const struct fw_load *load)
+{
+    return (double)load->length + (double)load->others;
 }
 
 /* For the two schedules in which the sender sends each block once. */
-static double time_of(const struct fw_plan *plan, uint64_t length, uint32_t members,
-                      unsigned extra_hops, const struct fw_link_cost *cost)
+static double time_of(const struct fw_plan *plan, const struct fw_load *load,
+                      const struct fw_link_cost *cost)
 {
-    double blocks = fw_plan_blocks(plan, length);
-    double step = cost->overhead + (double)length / blocks / cost->rate;
-    double trail = fmin(trail_of(plan->algorithm, members, extra_hops),
-                        blocks * (hops_of(plan->algorithm, members) - 1 + extra_hops));
+    double block = (double)load->length / fw_plan_blocks(plan, load->length);
+    double blocks = volume_of(load) / block, hops = hops_of(plan->algorithm, load);
+    double rate = cost->rate * (plan->algorithm == FANWIRE_ALGORITHM_BINOMIAL ? SHARED_RATE : 1);
+    double trail = fmin(trail_of(plan->algorithm, load), blocks * (hops - 1 + load->extra_hops));
 
-    return (blocks + trail) * step + hops_of(plan->algorithm, members) * cost->latency;
+    return (blocks + trail) * (cost->overhead + block / rate) + hops * cost->latency;
 }
 
-static struct fw_plan shape(enum fanwire_algorithm algorithm, uint64_t block_size, uint64_t length,
-                            uint32_t members, unsigned extra_hops, const struct fw_link_cost *cost)
+static uint64_t best_block(enum fanwire_algorithm algorithm, const struct fw_load *load,
+                           const struct fw_link_cost *cost)
 {
-    double trail = trail_of(algorithm, members, extra_hops);
-    double size = fmin(cost->overhead * cost->rate / NEGLIGIBLE, FW_MAX_BLOCK);
-    double under_way = cost->rate * (2 * (2 * cost->latency + cost->overhead) + JITTER);
+    double even = cost->overhead * cost->rate; /* takes as long on the wire as its overhead */
+    double size = fmin(even / NEGLIGIBLE, FW_MAX_BLOCK), trail = trail_of(algorithm, load);
 
     if (trail > 0)
-        size = fmin(size, sqrt((double)length * cost->overhead * cost->rate / trail));
-    if (!block_size)
-        block_size = fw_max(1, (uint64_t)(size / PAGE + 0.5)) * PAGE;
-    block_size = fw_max(block_size, (length - 1) / FW_MAX_BLOCKS + 1);
-    return (struct fw_plan){algorithm, block_size,
-                            (uint32_t)fmin(3 + under_way / (double)block_size, FW_MAX_WINDOW)};
+        size = fmin(size, sqrt(volume_of(load) * even / trail));
+    if (cost->rails > 1)
+        size = fmin(size, fmax(volume_of(load) / (BLOCKS_PER_RAIL * cost->rails), even));
+    return fw_max(1, (uint64_t)round(size / PAGE)) * PAGE;
 }
 
-struct fw_plan fw_plan_choose(const struct fw_plan *wish, uint64_t length, uint32_t members,
-                              unsigned extra_hops, const struct fw_link_cost *cost)
+static struct fw_plan shape(enum fanwire_algorithm algorithm, uint64_t block_size,
+                            const struct fw_load *load, const struct fw_link_cost *cost)
+{
+    double under_way = cost->rate * (2 * (2 * cost->latency + cost->overhead) + JITTER);
+    struct fw_plan plan = {algorithm, block_size ? block_size : best_block(algorithm, load, cost), 0};
+
+    plan.block_size = fw_max(plan.block_size, (load->length - 1) / FW_MAX_BLOCKS + 1);
+    plan.window = (uint32_t)fmin(
+        LEAST_WINDOW * cost->rails + under_way / (double)fw_min(plan.block_size, load->length), FW_MAX_WINDOW);
+    return plan;
+}
+
+struct fw_plan fw_plan_choose(const struct fw_plan *wish, const struct fw_load *load,
+                              const struct fw_link_cost *cost)
 {
     /* Blocks wait for word that the receiver is ready; in that time these bytes would be there. */
     double cheap = fmin(cost->rate * (cost->overhead + cost->latency), FW_MAX_INLINE);
     struct fw_plan binomial, chain;
 
-    if (length <= FW_MIN_BLOCK ||
-        (!wish->algorithm && !wish->block_size && (double)length <= cheap))
+    if (load->length <= FW_MIN_BLOCK ||
+        (!wish->algorithm && !wish->block_size && (double)load->length <= cheap))
         return (struct fw_plan){FANWIRE_ALGORITHM_TREE, 0, 0};
     if (wish->algorithm)
-        return shape(wish->algorithm, wish->block_size, length, members, extra_hops, cost);
-    binomial =
-        shape(FANWIRE_ALGORITHM_BINOMIAL, wish->block_size, length, members, extra_hops, cost);
-    chain = shape(FANWIRE_ALGORITHM_CHAIN, wish->block_size, length, members, extra_hops, cost);
-    if (time_of(&chain, length, members, extra_hops, cost) <=
-        time_of(&binomial, length, members, extra_hops, cost))
-        return chain;
-    return binomial;
+        return shape(wish->algorithm, wish->block_size, load, cost);
+    binomial = shape(FANWIRE_ALGORITHM_BINOMIAL, wish->block_size, load, cost);
+    chain = shape(FANWIRE_ALGORITHM_CHAIN, wish->block_size, load, cost);
+    return time_of(&chain, load, cost) <= time_of(&binomial, load, cost) ? chain : binomial;
 }
 
 bool fw_plan_is_valid(const struct fw_plan *plan, uint64_t length)

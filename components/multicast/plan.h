@@ -15,6 +15,7 @@ struct fw_link_cost {
     double rate;     /* bytes per second */
     double overhead; /* seconds of work for each block, whatever its size */
     double latency;  /* seconds for one hop */
+    unsigned rails;  /* that share the rate, a block at a time */
 };
 
 /* How one object travels. The sender decides, and announces it. */
@@ -24,12 +25,16 @@ struct fw_plan {
     uint32_t window;     /* how many blocks a member may have under way */
 };
 
-/*
- * Fills in whatever `wish` leaves at zero. The schedule runs among `members`, and each block then
- * makes `extra_hops` more inside a host.
- */
-struct fw_plan fw_plan_choose(const struct fw_plan *wish, uint64_t length, uint32_t members,
-                              unsigned extra_hops, const struct fw_link_cost *cost);
+struct fw_load {
+    uint64_t length;     /* of the object */
+    uint64_t others;     /* bytes of the objects that are queued before and behind it */
+    uint32_t members;    /* among which the schedule runs */
+    unsigned extra_hops; /* that each block then makes inside a host */
+};
+
+/* Fills in whatever `wish` leaves at zero. */
+struct fw_plan fw_plan_choose(const struct fw_plan *wish, const struct fw_load *load,
+                              const struct fw_link_cost *cost);
 
 /* For a plan that a peer has announced. */
 bool fw_plan_is_valid(const struct fw_plan *plan, uint64_t length);

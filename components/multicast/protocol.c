@@ -1,4 +1,5 @@
-/* The messages of a group, written and read. Each starts with its kind and the group's two names. */
+/* The messages of a group, written and read. Each starts with its kind and the group's two names.
+ */
 #include "group.h"
 
 enum kind {
@@ -27,7 +28,8 @@ static void begin(struct fw_writer *head, enum kind kind, uint32_t number, uint6
     fw_write64(head, instance);
 }
 
-static void post(struct fw_peer *peer, const struct fw_writer *head, const void *body, size_t length)
+static void post(struct fw_peer *peer, const struct fw_writer *head, const void *body,
+                 size_t length)
 {
     if (peer)
         fw_send(peer, FW_FRAME_COMPONENT + FW_MULTICAST, head, body, length);
@@ -91,8 +93,8 @@ void fw_tell_done(fanwire_group *group)
     tell(group, group->layout.parent, &head, NULL, 0);
 }
 
-static void post_stop(struct fw_peer *peer, uint32_t number, uint64_t instance, uint64_t id, bool last,
-                      const struct fw_fault *fault)
+static void post_stop(struct fw_peer *peer, uint32_t number, uint64_t instance, uint64_t id,
+                      bool last, const struct fw_fault *fault)
 {
     struct fw_writer head = FW_WRITER(FW_MAX_HEAD), body = FW_WRITER(FW_FAULT_SIZE);
 
@@ -321,7 +323,8 @@ void fw_group_catch_up(fanwire_group *group)
         struct fw_peer *peer = fw_peer_get(group->context, early->from);
 
         if (peer && !fw_multicast_receive(peer, &head, &body))
-            fw_peer_fail(peer, FANWIRE_ERR_PROTOCOL, "member %u sent a malformed message", peer->id);
+            fw_peer_fail(peer, FANWIRE_ERR_PROTOCOL, "member %u sent a malformed message",
+                         peer->id);
         free(early);
     }
     TAILQ_INIT(&group->early);

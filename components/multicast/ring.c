@@ -1,14 +1,16 @@
 /*
- * Inside a host, the leader copies each byte once into a ring that stays in the cache, and all the others
- * get it from there. The ring is an ordinary region, so their gets are copies through a mapping.
+ * Inside a host, the leader copies each byte once into a ring that stays in the cache, and all the
+ * others get it from there. The ring is an ordinary region, so their gets are copies through a
+ * mapping.
  */
 #include "group.h"
 
 enum {
     SLOT_SIZE = 256 << 10,
     LEAST_FILL = 32 << 10,
-    FILLS_PER_OBJECT = 8,    /* at least, so that copying in and copying out overlap */
-    STREAM_FROM = 8 << 20, /* a destination of this size would only push the ring out of the cache */
+    FILLS_PER_OBJECT = 8, /* at least, so that copying in and copying out overlap */
+    STREAM_FROM =
+        8 << 20, /* a destination of this size would only push the ring out of the cache */
 };
 
 static uint64_t slot_offset(uint32_t count)
@@ -79,7 +81,8 @@ bool fw_ring_on_taken(fanwire_group *group, uint32_t from, uint32_t rank, uint32
     return true;
 }
 
-bool fw_ring_on_slot(fanwire_group *group, const struct fw_handle *handle, const struct fw_slot *slot)
+bool fw_ring_on_slot(fanwire_group *group, const struct fw_handle *handle,
+                     const struct fw_slot *slot)
 {
     struct fw_ring *ring = &group->ring;
 
@@ -95,7 +98,8 @@ static void on_got(struct fw_transfer *get)
 {
     fanwire_group *group = FW_CONTAINER(get, fanwire_group, ring.get);
     struct fw_ring *ring = &group->ring;
-    struct fw_object *object = fw_group_object(group, ring->slots[ring->emptied % FW_RING_SLOTS].object);
+    struct fw_object *object =
+        fw_group_object(group, ring->slots[ring->emptied % FW_RING_SLOTS].object);
 
     if (get->status == FANWIRE_ERR_ABORTED) {
         fw_transfer_repeat_by_copy(get);

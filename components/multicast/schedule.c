@@ -13,9 +13,9 @@ static unsigned ceil_log2(uint32_t n)
 }
 
 /*
- * The binomial pipeline runs on the largest hypercube that fits. In step j, neighbours along dimension
- * j mod d exchange blocks. Each rank beyond the cube is the twin of a vertex: one of the two sends for
- * the vertex, while the other receives for it and hands its partner an older block.
+ * The binomial pipeline runs on the largest hypercube that fits. In step j, neighbours along
+ * dimension j mod d exchange blocks. Each rank beyond the cube is the twin of a vertex: one of the
+ * two sends for the vertex, while the other receives for it and hands its partner an older block.
  */
 struct cube {
     unsigned dimensions;
@@ -34,8 +34,8 @@ static bool has_twin(const struct cube *cube, uint32_t vertex)
 }
 
 /*
- * What a vertex receives along one of its set bits it must forward in the following steps, so the twins
- * swap roles after each of those.
+ * What a vertex receives along one of its set bits it must forward in the following steps, so the
+ * twins swap roles after each of those.
  */
 static uint32_t acting_for(const struct cube *cube, uint32_t vertex, bool sending)
 {
@@ -75,7 +75,8 @@ static struct fw_move binomial(const struct fw_schedule *schedule, uint32_t rank
 
     if (acting_for(&cube, vertex, sending) != rank) /* the handover, from receiver to sender */
         return move_of(&cube, partner, (int64_t)step - d - 1);
-    if (step == (uint64_t)cube.blocks + d - 1) /* the extra step: the last block goes the other way */
+    if (step ==
+        (uint64_t)cube.blocks + d - 1) /* the extra step: the last block goes the other way */
         return has_twin(&cube, vertex) ? move_of(&cube, partner, cube.blocks - 1) : idle;
     return move_of(&cube, acting_for(&cube, neighbour, !sending),
                    arriving_at(&cube, sending ? neighbour : vertex));

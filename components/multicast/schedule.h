@@ -22,6 +22,7 @@ void fw_schedule_span(const struct fw_schedule *schedule, uint32_t rank, uint64_
 
 /* In each step a member sends at most one block and receives at most one. */
 struct fw_move fw_schedule_send(const struct fw_schedule *schedule, uint32_t rank, uint64_t step);
-struct fw_move fw_schedule_receive(const struct fw_schedule *schedule, uint32_t rank, uint64_t step);
+struct fw_move fw_schedule_receive(const struct fw_schedule *schedule, uint32_t rank,
+                                   uint64_t step);
 
 #endif

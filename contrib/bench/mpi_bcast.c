@@ -10,9 +10,7 @@
 #include <string.h>
 #include <time.h>
 
-enum {
-    RUNS = 3
-};
+enum { RUNS = 3 };
 
 static double now(void)
 {

@@ -42,17 +42,30 @@ static json_t *capabilities(uint32_t bits)
     return list;
 }
 
+static json_t *last_of(const json_t *object, const char *name)
+{
+    const json_t *list = json_object_get(object, name);
+
+    return json_array_get(list, json_array_size(list) - 1);
+}
+
+static void add_locality(void *user, const char *nodes, const char *processors,
+                         const char *distance)
+{
+    json_object_set_new(
+        last_of(last_of(user, "transports"), "devices"), "locality",
+        json_pack("{ss ss ss}", "nodes", nodes, "processors", processors, "distance", distance));
+}
+
 static void add_device(void *user, const struct fanwire_device *device)
 {
-    const json_t *transports = json_object_get(user, "transports");
-
-    json_array_append_new(
-        json_object_get(json_array_get(transports, json_array_size(transports) - 1), "devices"),
-        json_pack("{so so so si sI sI so}", "name", text(device->name), "unusable",
-                  text(device->unusable), "pci", text(device->pci), "priority", device->priority,
-                  "bytes_per_second", (json_int_t)device->bandwidth, "max_payload",
-                  (json_int_t)device->max_payload, "capabilities",
-                  capabilities(device->capabilities)));
+    json_array_append_new(json_object_get(last_of(user, "transports"), "devices"),
+                          json_pack("{so so so si sI sI so}", "name", text(device->name),
+                                    "unusable", text(device->unusable), "pci", text(device->pci),
+                                    "priority", device->priority, "bytes_per_second",
+                                    (json_int_t)device->bandwidth, "max_payload",
+                                    (json_int_t)device->max_payload, "capabilities",
+                                    capabilities(device->capabilities)));
 }
 
 static void add_option(void *user, const struct fanwire_option *option, const char *value)
@@ -71,7 +84,7 @@ static const char *field(const json_t *object, const char *name)
 static void print_device(const json_t *device)
 {
     json_int_t rate = json_integer_value(json_object_get(device, "bytes_per_second"));
-    const json_t *capability;
+    const json_t *capability, *locality = json_object_get(device, "locality");
     size_t i;
 
     printf("    %-12s ", field(device, "name"));
@@ -84,6 +97,9 @@ static void print_device(const json_t *device)
         printf(", %g Gbit/s", (double)rate * 8 / 1e9);
     if (field(device, "pci"))
         printf(", PCI %s", field(device, "pci"));
+    if (locality)
+        printf(" (NUMA node %s, CPUs %s; this process: %s)", field(locality, "nodes"),
+               field(locality, "processors"), field(locality, "distance"));
     json_array_foreach (json_object_get(device, "capabilities"), i, capability)
         printf(", %s", json_string_value(capability));
     putchar('\n');
@@ -115,8 +131,8 @@ static int show(bool as_json)
 {
     json_t *report =
         json_pack("{ss s[] s[]}", "version", fanwire_version(), "transports", "options");
-    struct fanwire_inspector inspector = {sizeof(inspector), report, add_transport, add_device,
-                                          add_option};
+    struct fanwire_inspector inspector = {sizeof(inspector), report,     add_transport,
+                                          add_device,        add_option, add_locality};
     fanwire_config *config = cli_config();
     fanwire_status status = fanwire_inspect(config, &inspector);
 

@@ -15,9 +15,7 @@ static const struct {
     {"perf", "fanwire perf", "measure speed, with the data checked", cli_perf},
 };
 
-enum {
-    COMMAND_COUNT = sizeof(commands) / sizeof(commands[0])
-};
+enum { COMMAND_COUNT = sizeof(commands) / sizeof(commands[0]) };
 
 static void usage(FILE *to)
 {

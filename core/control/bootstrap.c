@@ -147,9 +147,7 @@ static fanwire_status from_root(struct fw_control *control)
 }
 
 /* Each member's part: its incarnation, a key, and its addresses; or why it cannot take part. */
-enum {
-    CARD_SIZE = 1 + 8 + FW_HASH_SIZE + 4 + FW_MAX_ADDRESSES
-};
+enum { CARD_SIZE = 1 + 8 + FW_HASH_SIZE + 4 + FW_MAX_ADDRESSES };
 
 static void write_card(struct fw_control *control, fanwire_status status, uint8_t *card)
 {

@@ -3,9 +3,7 @@
 
 #include <sodium.h>
 
-enum {
-    BATCH = 32
-};
+enum { BATCH = 32 };
 
 void control_wake_at(struct fw_control *control, uint64_t time)
 {
@@ -317,6 +315,18 @@ fanwire_status fw_control_add(struct fw_control *control, uint32_t id, const cha
     }
     unlock_and_wake(control);
     return status;
+}
+
+void fw_control_vouch(struct fw_control *control, const uint32_t *ids, size_t count)
+{
+    pthread_mutex_lock(&control->lock);
+    for (size_t i = 0; i < count; i++) {
+        struct member *member = fw_idmap_find(&control->by_id, ids[i]);
+
+        if (member)
+            member->started = true;
+    }
+    pthread_mutex_unlock(&control->lock);
 }
 
 fanwire_status fw_control_want(struct fw_control *control, uint32_t id)

@@ -10,9 +10,7 @@
 #include "core/bell.h"
 #include "core/catalog.h"
 
-enum {
-    FW_MAX_CONTROL_MESSAGE = 64 << 10
-};
+enum { FW_MAX_CONTROL_MESSAGE = 64 << 10 };
 
 struct fw_control;
 
@@ -55,6 +53,9 @@ bool fw_control_knows(struct fw_control *control, uint32_t id);
 
 /* Sets a member's address, and lets a successor of one that has left back in. */
 fanwire_status fw_control_add(struct fw_control *control, uint32_t id, const char *address);
+
+/* Notes that these members have been heard of through others, and so are not still to come. */
+void fw_control_vouch(struct fw_control *control, const uint32_t *ids, size_t count);
 
 /* Asks for a connection to a member. FW_NOTE_UP or FW_NOTE_DOWN follows, unless one has come. */
 fanwire_status fw_control_want(struct fw_control *control, uint32_t id);

@@ -6,11 +6,7 @@
 
 #include <sodium.h>
 
-enum {
-    WIRE_VERSION = 1,
-    NONCE_SIZE = 16,
-    MAX_WARNINGS = 16
-};
+enum { WIRE_VERSION = 1, NONCE_SIZE = 16, MAX_WARNINGS = 16 };
 
 enum refusal {
     ADMITTED,

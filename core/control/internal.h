@@ -64,12 +64,7 @@ struct connection {
 struct member {
     uint32_t id;
     TAILQ_ENTRY(member) link; /* at rank 0, in the order of `version` */
-    enum {
-        MEMBER_IDLE,
-        MEMBER_WANTED,
-        MEMBER_UP,
-        MEMBER_GONE
-    } state;
+    enum { MEMBER_IDLE, MEMBER_WANTED, MEMBER_UP, MEMBER_GONE } state;
     char *addresses;
     uint64_t listed;      /* the incarnation known to have listened there, or 0 */
     uint64_t incarnation; /* of the one that we have met, or 0 */
@@ -79,6 +74,7 @@ struct member {
     LIST_HEAD(, connection) calls;
     uint64_t wanted_at, call_at, backoff;
     unsigned failed_rounds;
+    bool started;   /* so that if it does not answer, it is dead rather than late */
     bool asked_for; /* by the rest of the library */
     bool timed_out, warned;
     fanwire_status verdict; /* of this round's calls, if none succeeds */
@@ -120,11 +116,7 @@ struct fw_control {
     bool rendezvous, has_news;
     uint64_t version;
     size_t joined;
-    enum {
-        STAYING,
-        FINISHING_RENDEZVOUS,
-        LEAVING
-    } phase;
+    enum { STAYING, FINISHING_RENDEZVOUS, LEAVING } phase;
 
     STAILQ_HEAD(, fw_note) notes;
     atomic_bool has_notes;

@@ -9,9 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum {
-    MAX_KEY_FILE = 4096
-};
+enum { MAX_KEY_FILE = 4096 };
 
 static fanwire_status read_key_file(struct fw_control *control, const char *path)
 {

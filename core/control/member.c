@@ -5,9 +5,7 @@
 #define LAST_BACKOFF (250 * FW_MS)
 
 /* A member that is known to have listened is dead after this many rounds of failed calls. */
-enum {
-    ROUNDS_FOR_LISTED = 4
-};
+enum { ROUNDS_FOR_STARTED = 4 };
 
 struct member *member_get(struct fw_control *control, uint32_t id)
 {
@@ -76,6 +74,7 @@ fanwire_status member_set_addresses(struct fw_control *control, uint32_t id, con
     free(member->addresses);
     member->addresses = copy;
     member->listed = listed;
+    member->started = listed;
     if (member->state == MEMBER_WANTED)
         call_soon(control, member);
     return FANWIRE_OK;
@@ -141,8 +140,8 @@ static void end_round(struct fw_control *control, struct member *member)
     if (is_final(member->verdict)) {
         member_down(control, member, member->verdict, "member %u at %s cannot be used: %s",
                     member->id, member->addresses, reason);
-    } else if (member->listed && member->verdict != FANWIRE_ERR_BUSY &&
-               (++member->failed_rounds == ROUNDS_FOR_LISTED || member->timed_out)) {
+    } else if (member->started && member->verdict != FANWIRE_ERR_BUSY &&
+               (++member->failed_rounds >= ROUNDS_FOR_STARTED || member->timed_out)) {
         member_down(control, member, FANWIRE_ERR_PEER_FAILED,
                     "member %u has died or cannot be reached: %s", member->id, reason);
     } else {

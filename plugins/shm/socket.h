@@ -5,9 +5,7 @@
 #include <fanwire/plugin.h>
 
 /* Changes with the messages and with the layout of the rings. */
-enum {
-    SHM_VERSION = 1
-};
+enum { SHM_VERSION = 1 };
 
 struct shm_name {
     uint8_t random[16];

@@ -7,9 +7,7 @@
 #include <string.h>
 
 /* A blob is the port, low byte first, and then the address. */
-enum {
-    PORT_SIZE = 2
-};
+enum { PORT_SIZE = 2 };
 
 socklen_t tcp_address_size(const union tcp_address *address)
 {

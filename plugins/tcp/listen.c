@@ -8,9 +8,7 @@
 #include <unistd.h>
 
 /* Connections that have yet to show a token. Past this, the oldest makes way. */
-enum {
-    MAX_STRANGERS = 256
-};
+enum { MAX_STRANGERS = 256 };
 
 static fanwire_status listen_at(struct fanwire_worker *worker, const union tcp_address *address)
 {

@@ -117,9 +117,7 @@ struct tcp_interface {
     uint64_t network;
     bool running, loopback;
 };
-enum {
-    TCP_MAX_INTERFACES = 64
-};
+enum { TCP_MAX_INTERFACES = 64 };
 fanwire_status tcp_interfaces(const struct fanwire_host *host,
                               struct tcp_interface list[TCP_MAX_INTERFACES], size_t *count);
 fanwire_status tcp_query(const struct fanwire_host *host, bool named, fanwire_found_fn *found,

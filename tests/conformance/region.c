@@ -5,9 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum {
-    MAX_REGIONS = 128
-};
+enum { MAX_REGIONS = 128 };
 
 static struct region regions[MAX_REGIONS];
 static struct key keys[MAX_REGIONS];

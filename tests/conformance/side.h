@@ -65,9 +65,7 @@ enum region_flag {
     REGION_BLANK = 1 << 6,     /* holds zeros, not the pattern of REGION_SEED */
     REGION_REMOTE = FANWIRE_READ | FANWIRE_WRITE,
 };
-enum {
-    REGION_SEED = 7
-};
+enum { REGION_SEED = 7 };
 
 /* Memory with blank margins around it. */
 struct region {

@@ -1,15 +1,8 @@
 /* Regions, put and get, and small messages. */
 #include "job.h"
 
-enum {
-    LENGTH = 3 * MIB + 5,
-    UNTOUCHED = 0xee
-};
-enum {
-    PUBLISHED,
-    FIRST,
-    SECOND
-};
+enum { LENGTH = 3 * MIB + 5, UNTOUCHED = 0xee };
+enum { PUBLISHED, FIRST, SECOND };
 
 struct memory {
     uint8_t *bytes;
@@ -104,11 +97,7 @@ static void count_down(void *user, const struct fanwire_result *result)
 
 static void many_at_once(const void *argument)
 {
-    enum {
-        PIECES = 6000,
-        PIECE = LENGTH / PIECES,
-        ALL = PIECES * PIECE
-    };
+    enum { PIECES = 6000, PIECE = LENGTH / PIECES, ALL = PIECES * PIECE };
     fanwire_context *context = job_open(NULL, NULL);
     struct memory source = make(context, false, FANWIRE_READ, job_rank);
     struct memory fetched = make(context, false, FANWIRE_WRITE, 10);
@@ -150,12 +139,7 @@ static struct fanwire_handle forged(unsigned place, size_t at, uint8_t value)
 
 static void try_what_is_forbidden(struct memory *own)
 {
-    enum {
-        GENERATION = 16,
-        RIGHTS = 20,
-        INCARNATION = 25,
-        SIZE = 36
-    };
+    enum { GENERATION = 16, RIGHTS = 20, INCARNATION = 25, SIZE = 36 };
     struct fanwire_handle handle = {{0}};
 
     EXPECT(FANWIRE_ERR_INVALID, fanwire_put(own->region, 0, &handle, 0, 1, NULL, NULL));
@@ -287,9 +271,7 @@ static void an_operation_ends_when_its_target_dies(void **state)
     job_run(2, owner_dies, NULL);
 }
 
-enum {
-    MESSAGES = 5000
-};
+enum { MESSAGES = 5000 };
 
 static size_t message_length(uint64_t index)
 {

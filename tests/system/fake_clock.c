@@ -14,9 +14,7 @@ static struct world {
     struct fanwire_result failures[2];
 } world;
 
-enum {
-    LENGTH = 700001
-};
+enum { LENGTH = 700001 };
 
 /* Runs whoever is not paused until nothing is left to do at this instant. */
 static void settle(void)
@@ -62,7 +60,7 @@ static void on_incoming(void *user, const struct fanwire_object *object)
 {
     (void)user;
     fanwire_group_accept(object->group, object->id, &(struct iovec){world.data[1], LENGTH}, 1,
-                            NULL);
+                         NULL);
 }
 
 static void on_completion(void *user, const struct fanwire_object *object,

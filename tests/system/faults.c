@@ -1,16 +1,8 @@
 /* Members that die, freeze, leave or are merely busy. */
 #include "job.h"
 
-enum {
-    LENGTH = 12 * MIB,
-    UNTOUCHED = 0xee
-};
-enum {
-    READY,
-    FAILED,
-    CHECKED,
-    WOKEN
-};
+enum { LENGTH = 12 * MIB, UNTOUCHED = 0xee };
+enum { READY, FAILED, CHECKED, WOKEN };
 
 struct scenario {
     unsigned victim;

@@ -7,6 +7,7 @@
 #undef fanwire_plugin
 
 #include <dlfcn.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -21,6 +22,14 @@ static bool is(const char *name)
     return !strcmp(fault, name);
 }
 
+/* With ADAPTERS=N, loopback poses as that many adapters on the PCI bus. */
+static int adapters(void)
+{
+    const char *count = getenv("ADAPTERS");
+
+    return count ? count[0] - '0' : 0;
+}
+
 struct listing {
     fanwire_found_fn *found;
     void *list;
@@ -33,8 +42,20 @@ static void promote(void *list, const struct fanwire_device *device)
 
     copy.priority = FANWIRE_PRIORITY_MEMORY + 9;
     copy.max_payload = 3000;
-    if (!strcmp(device->name, "lo"))
+    if (strcmp(device->name, "lo") != 0)
+        return;
+    if (!adapters())
         listing->found(listing->list, &copy);
+    for (int i = 0; i < adapters(); i++) {
+        char name[16], pci[16];
+
+        snprintf(name, sizeof(name), "nic%d", i);
+        snprintf(pci, sizeof(pci), "0000:%d0:00.0", i + 1);
+        copy.name = name;
+        copy.pci = pci;
+        copy.capabilities = 0;
+        listing->found(listing->list, &copy);
+    }
 }
 
 static fanwire_status query(const struct fanwire_host *host, bool named, fanwire_found_fn *found,
@@ -50,8 +71,8 @@ static fanwire_status query(const struct fanwire_host *host, bool named, fanwire
 static fanwire_status open_worker(const struct fanwire_host *host, const char *device,
                                   struct fanwire_worker **worker)
 {
-    return is("open") ? host->fail(host, FANWIRE_ERR_SYSTEM, "the device is on fire")
-                      : tcp.open(host, device, worker);
+    return is("open") || is(device) ? host->fail(host, FANWIRE_ERR_SYSTEM, "the device is on fire")
+                                    : tcp.open(host, "lo", worker);
 }
 
 static fanwire_status ep_connect(struct fanwire_ep *ep, const struct fanwire_blob *peer,

@@ -56,8 +56,21 @@ test_the_same_bridge_address_on_every_host_does_no_harm() {
     done
     FANWIRE_DEVICES=docker0,eth0 FANWIRE_LOG=info succeeds "$cluster" job '0 1 2' fanwire perf mcast -s 1MiB
     says 'passing over tcp on docker0'
-    says 'carried by tcp/eth0'
-    never_says 'carried by tcp/docker0'
+    says 'carried by tcp/eth0:'
+    never_says 'carried by .*docker0'
+}
+
+test_two_links_share_a_large_object_unless_told_not_to() {
+    local size=$((16 << 20))
+    succeeds "$cluster" up 3 500mbit 2
+    succeeds "$cluster" job '0 1 2' fanwire perf mcast -s $size -n 1 -w 0
+    says 'carried by tcp/eth0\+eth1'
+    for host in 1 2; do
+        between "$(counter $host eth0 rx)" $((size / 4)) $((size * 3 / 4))
+        between "$(counter $host eth1 rx)" $((size / 4)) $((size * 3 / 4))
+    done
+    FANWIRE_RAILS=1 succeeds "$cluster" job '0 1 2' fanwire perf mcast -s 4MiB -n 1 -w 0
+    never_says 'eth0\+eth1'
 }
 
 test_hosts_with_only_ipv6() {

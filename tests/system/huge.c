@@ -1,10 +1,7 @@
 /* Lengths around 2^31 and 2^32. The middle of each object passes through one small buffer. */
 #include "job.h"
 
-enum {
-    PART = 16 * MIB,
-    EDGE = 4099
-};
+enum { PART = 16 * MIB, EDGE = 4099 };
 
 struct object {
     struct iovec ranges[300];

@@ -26,9 +26,7 @@
 /* The last error has these words. */
 #define SAYS(words) CHECK(strstr(fanwire_last_error(), words))
 
-enum {
-    JOB_MAX_SIZE = 64
-};
+enum { JOB_MAX_SIZE = 64 };
 
 /* Memory that all members share, zeroed for each job. */
 struct job_board {

@@ -5,11 +5,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-enum {
-    FIRST,
-    SECOND,
-    THIRD
-};
+enum { FIRST, SECOND, THIRD };
 
 static void share_something(fanwire_context *context, const uint32_t *members, size_t count)
 {
@@ -324,9 +320,7 @@ static bool has_life(void *wanted)
     return lives == *(int *)wanted;
 }
 
-enum {
-    LIVES = 100
-};
+enum { LIVES = 100 };
 
 static void outlive(void)
 {

@@ -5,10 +5,7 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
-enum {
-    GUARD = 64,
-    UNTOUCHED = 0xee
-};
+enum { GUARD = 64, UNTOUCHED = 0xee };
 
 typedef struct fanwire_group_params params;
 
@@ -42,9 +39,7 @@ static void remember(void *user, const struct fanwire_object *object,
 
 static void each_schedule(const void *argument)
 {
-    enum {
-        BLOCK = 40 * KIB
-    };
+    enum { BLOCK = 40 * KIB };
     static const size_t lengths[] = {0,         1,     KIB,       KIB + 1,
                                      BLOCK - 1, BLOCK, BLOCK + 1, 9 * BLOCK + 7};
     fanwire_context *context = job_open(NULL, NULL);
@@ -181,12 +176,7 @@ static void each_side_cuts_its_ranges_as_it_likes(void **state)
 }
 
 /* A stream of objects of mixed sizes through the slots of one region, answered in every way. */
-enum {
-    STREAM = 60,
-    DEPTH = 4,
-    SLOTS = 2 * DEPTH,
-    SLOT = 300 * KIB
-};
+enum { STREAM = 60, DEPTH = 4, SLOTS = 2 * DEPTH, SLOT = 300 * KIB };
 
 struct stream {
     fanwire_context *context;

@@ -6,13 +6,18 @@
 #define MIB (UINT64_C(1) << 20)
 
 static const struct fw_plan anything;
-static const struct fw_link_cost slow = {12.5e6, 25e-6, 100e-6}; /* sockets at 100 Mbit/s */
-static const struct fw_link_cost fast = {50e9, 1e-6, 2e-6};      /* RDMA at 400 Gbit/s */
+static const struct fw_link_cost slow = {12.5e6, 25e-6, 100e-6, 1}; /* sockets at 100 Mbit/s */
+static const struct fw_link_cost fast = {50e9, 1e-6, 2e-6, 1};      /* RDMA at 400 Gbit/s */
+
+static struct fw_plan choose(uint64_t length, uint32_t members, const struct fw_link_cost *cost)
+{
+    return fw_plan_choose(&anything, &(struct fw_load){.length = length, .members = members}, cost);
+}
 
 /* The schedule's own count of steps, priced by the link, over the time of the bytes alone. */
 static double over_wire_limit(uint64_t length, uint32_t members, const struct fw_link_cost *cost)
 {
-    struct fw_plan plan = fw_plan_choose(&anything, length, members, 0, cost);
+    struct fw_plan plan = choose(length, members, cost);
     struct fw_schedule schedule = {plan.algorithm, members, fw_plan_blocks(&plan, length)};
     double step = cost->overhead + (double)plan.block_size / cost->rate;
     double hops = (double)fw_schedule_steps(&(struct fw_schedule){plan.algorithm, members, 1});
@@ -36,14 +41,23 @@ static void auto_is_near_the_wire_limit_on_slow_and_fast_links(void **state)
 static void auto_follows_the_group_and_the_link(void **state)
 {
     (void)state;
-    assert_int_equal(fw_plan_choose(&anything, 64 * MIB, 4, 0, &slow).algorithm,
-                     FANWIRE_ALGORITHM_CHAIN);
-    assert_int_equal(fw_plan_choose(&anything, 64 * MIB, 1000, 0, &slow).algorithm,
-                     FANWIRE_ALGORITHM_BINOMIAL);
-    assert_true(fw_plan_choose(&anything, 64 * MIB, 16, 0, &fast).block_size >
-                8 * fw_plan_choose(&anything, 64 * MIB, 16, 0, &slow).block_size);
-    assert_int_equal(fw_plan_choose(&anything, 16384, 16, 0, &fast).block_size, 0);
-    assert_int_not_equal(fw_plan_choose(&anything, 16384, 16, 0, &slow).block_size, 0);
+    assert_int_equal(choose(64 * MIB, 4, &slow).algorithm, FANWIRE_ALGORITHM_CHAIN);
+    assert_int_equal(choose(64 * MIB, 1000, &slow).algorithm, FANWIRE_ALGORITHM_BINOMIAL);
+    assert_true(choose(64 * MIB, 16, &fast).block_size >
+                8 * choose(64 * MIB, 16, &slow).block_size);
+    assert_int_equal(choose(16384, 16, &fast).block_size, 0);
+    assert_int_not_equal(choose(16384, 16, &slow).block_size, 0);
+}
+
+static void a_stream_is_planned_as_one(void **state)
+{
+    struct fw_plan plan =
+        fw_plan_choose(&anything, &(struct fw_load){MIB, 127 * MIB, 24, 0}, &slow);
+
+    (void)state;
+    assert_int_equal(choose(MIB, 24, &slow).algorithm, FANWIRE_ALGORITHM_BINOMIAL);
+    assert_int_equal(plan.algorithm, FANWIRE_ALGORITHM_CHAIN);
+    assert_int_equal(plan.block_size, choose(128 * MIB, 24, &slow).block_size);
 }
 
 static void every_plan_is_valid_and_honours_the_wish(void **state)
@@ -56,9 +70,12 @@ static void every_plan_is_valid_and_honours_the_wish(void **state)
         struct fw_plan wish = {unit_random(&seed) % 5, i % 2 ? 0 : 1024 << unit_random(&seed) % 21,
                                0};
         struct fw_link_cost cost = {(double)(1 + (unit_random(&seed) >> i % 40)),
-                                    1e-6 * (1 + i % 999), 1e-7 * (i % 100003)};
-        struct fw_plan plan = fw_plan_choose(
-            &wish, length, 1 + unit_random(&seed) % FANWIRE_MAX_MEMBERS, i % 2, &cost);
+                                    1e-6 * (1 + i % 999), 1e-7 * (i % 100003), 1 + i % 3};
+        struct fw_plan plan =
+            fw_plan_choose(&wish,
+                           &(struct fw_load){length, i % 3 * length,
+                                             1 + unit_random(&seed) % FANWIRE_MAX_MEMBERS, i % 2},
+                           &cost);
 
         assert_true(fw_plan_is_valid(&plan, length));
         if (plan.block_size && wish.algorithm)
@@ -68,9 +85,7 @@ static void every_plan_is_valid_and_honours_the_wish(void **state)
     }
 }
 
-enum {
-    MEMBERS = 70
-};
+enum { MEMBERS = 70 };
 
 static void check_tree(const struct fw_layout *layouts, const uint32_t *ids,
                        const struct fw_placement *places, uint32_t count)
@@ -127,6 +142,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(auto_is_near_the_wire_limit_on_slow_and_fast_links),
         cmocka_unit_test(auto_follows_the_group_and_the_link),
+        cmocka_unit_test(a_stream_is_planned_as_one),
         cmocka_unit_test(every_plan_is_valid_and_honours_the_wish),
         cmocka_unit_test(each_host_has_one_leader_however_ranks_are_placed),
     };

@@ -2,9 +2,7 @@
 #include "components/multicast/schedule.h"
 #include "unit.h"
 
-enum {
-    MAX_MEMBERS = 130
-};
+enum { MAX_MEMBERS = 130 };
 
 static uint64_t stated_steps(const struct fw_schedule *schedule)
 {

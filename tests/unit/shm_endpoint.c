@@ -21,10 +21,7 @@
 
 #include "plugins/shm/shm.h"
 
-enum {
-    FILE_SIZE = 1 << 20,
-    PATIENCE_MS = 20000
-};
+enum { FILE_SIZE = 1 << 20, PATIENCE_MS = 20000 };
 
 struct side {
     struct fanwire_worker *worker;

@@ -8,10 +8,7 @@
 
 #include "plugins/shm/ring.h"
 
-enum {
-    SEEDS = 24,
-    NOISE = 2 * RING_MAX_PAYLOAD
-};
+enum { SEEDS = 24, NOISE = 2 * RING_MAX_PAYLOAD };
 
 /* A frame's bytes are a stretch of the noise. */
 struct sample {

@@ -24,10 +24,7 @@ static const char usage[] =
 
 static const struct perf_test *const tests[] = {&perf_mcast};
 
-enum {
-    MAX_SIZES = 256,
-    MAX_RUNS = 1000000
-};
+enum { MAX_SIZES = 256, MAX_RUNS = 1000000 };
 
 struct harness {
     struct perf_job job;

@@ -133,6 +133,12 @@ struct fanwire_inspector {
     void (*device)(void *user, const struct fanwire_device *device);
     /* For each option, with the value in force (NULL if none; a key is shown as "(hidden)"). */
     void (*option)(void *user, const struct fanwire_option *option, const char *value);
+    /*
+     * After each device that has a PCI address: the NUMA nodes and processors beside it, as
+     * "0-7,16", and whether the calling thread is bound "near" it, to its "package", "far" from it,
+     * or "anywhere".
+     */
+    void (*locality)(void *user, const char *nodes, const char *processors, const char *distance);
 };
 
 /*
@@ -176,7 +182,7 @@ struct fanwire_peer_info {
     size_t size;
     fanwire_status status;   /* FANWIRE_OK, or why the peer is gone */
     char transport[32];      /* that carries, or last carried, its data; "" before the first use */
-    char device[64];         /* our own end */
+    char device[256];        /* our own end; with several rails, "eth0+eth1" */
     uint64_t bytes_sent;     /* payload that this member has sent or written to the peer */
     uint64_t bytes_received; /* payload that the peer has sent us, or that we have read from it */
     uint64_t bytes_direct;   /* of both, what moved by native access or through a mapping */

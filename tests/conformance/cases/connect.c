@@ -1,9 +1,7 @@
 /* From ep_create to CONNECTED. */
 #include "../side.h"
 
-enum {
-    MANY = 40
-};
+enum { MANY = 40 };
 
 static void connect_works_in_either_role(void)
 {

@@ -8,9 +8,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-enum {
-    MAX_ROUNDS = 10
-};
+enum { MAX_ROUNDS = 10 };
 
 /* There when the suite is built with a sanitizer, whose allocator mallinfo2 knows nothing of. */
 size_t __sanitizer_get_current_allocated_bytes(void) __attribute__((weak));

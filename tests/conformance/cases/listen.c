@@ -5,9 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-enum {
-    CALLERS = 20
-};
+enum { CALLERS = 20 };
 
 static struct fanwire_worker *worker;
 static char address[FANWIRE_MAX_BLOB];

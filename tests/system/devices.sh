@@ -1,0 +1,48 @@
+#!/usr/bin/env bash
+# Several adapters on a replayed two-socket machine: nic0 and nic1 are beside CPU 0, nic2 and nic3 beside 1.
+# shellcheck source=tests/system/check.bash disable=SC2016
+. "${top_srcdir:?}/tests/system/check.bash"
+export HWLOC_XMLFILE=$top_srcdir/tests/topologies/two-sockets.xml
+export FANWIRE_PLUGIN_PATH=$top_builddir/tests/system/.libs FANWIRE_TRANSPORTS=flaky ADAPTERS=4
+export FANWIRE_DEVICES=nic0,nic1,nic2,nic3,lo
+
+test_info_shows_where_each_device_lies() {
+    succeeds taskset -c 1 fanwire info --json
+    json_is '[.transports[].devices[].locality // empty | "\(.nodes) \(.processors) \(.distance)"] ==
+        ["0 0 far", "0 0 far", "1 1 near", "1 1 near"]'
+    succeeds taskset -c 0 fanwire info
+    says 'nic1 .*NUMA node 0, CPUs 0; this process: near'
+}
+
+# An exclusion, since a list of allowed devices is also an order of preference.
+test_each_member_takes_a_near_device_and_neighbours_take_different_ones() {
+    FANWIRE_DEVICES=^none FANWIRE_LOG=info succeeds fanwire run -n 4 sh -c '
+        exec taskset -c $((FANWIRE_RANK / 2)) fanwire perf mcast -s 1k'
+    for rank in 0 1 2 3; do
+        says "rank $rank: member .: using flaky from nic$rank "
+        never_says "rank $rank: member .: using flaky from nic[^$rank]"
+    done
+}
+
+test_large_objects_are_striped_over_as_many_rails_as_are_allowed() {
+    succeeds fanwire run -n 2 fanwire perf mcast -s 1k --json
+    json_is '.carriers | keys == ["flaky/nic0"]'
+    succeeds fanwire run -n 2 fanwire perf mcast -s 2MiB --json
+    json_is '.carriers | keys == ["flaky/nic0+nic1+nic2+nic3"]'
+    succeeds fanwire run -n 2 sh -c 'FANWIRE_RAILS=$((4 - 2 * FANWIRE_RANK)) exec fanwire perf mcast -s 2MiB --json'
+    json_is '.carriers | keys == ["flaky/nic0+nic1"]'
+}
+
+test_a_rail_that_does_not_connect_is_left_out() {
+    FLAKY=nic2 succeeds fanwire run -n 2 fanwire perf mcast -s 2MiB --json
+    json_is '.carriers | keys == ["flaky/nic0+nic1+nic3"]'
+}
+
+test_everything_works_on_rails_even_if_they_keep_breaking() {
+    succeeds "$top_builddir/tests/system/access"
+    succeeds "$top_builddir/tests/system/faults" 'a_killed_*'
+    FLAKY=breaks succeeds "$top_builddir/tests/system/multicast" '^*sent_twice'
+    FLAKY=breaks succeeds "$top_builddir/tests/system/access" 'put_and_get_*'
+}
+
+run_tests "$@"
