@@ -41,6 +41,7 @@ struct fw_route {
     struct fw_worker *worker;
     uint32_t remote; /* the device's place in the peer's list */
     bool same_network, same_name;
+    bool disjoint;           /* from the better routes that are, so that they could all be rails */
     unsigned distance, turn; /* of both ends together */
     uint64_t bandwidth;
     char remote_name[FW_DEVICE_NAME];

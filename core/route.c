@@ -153,13 +153,13 @@ static size_t keep_the_best(struct fw_route *routes, size_t count)
     qsort(routes, count, sizeof(*routes), compare_routes);
     for (size_t i = 0; i < count; i++) {
         size_t rivals = 0;
-        bool fresh = routes[i].same_network;
 
+        routes[i].disjoint = routes[i].same_network;
         for (size_t j = 0; j < kept; j++) {
             rivals += routes[j].worker->plugin == routes[i].worker->plugin;
-            fresh &= !share_a_port(&routes[j], &routes[i]);
+            routes[i].disjoint &= !routes[j].disjoint || !share_a_port(&routes[j], &routes[i]);
         }
-        if (rivals < ROUTES_PER_TRANSPORT || fresh)
+        if (rivals < ROUTES_PER_TRANSPORT || routes[i].disjoint)
             routes[kept++] = routes[i];
     }
     return kept;

@@ -8,7 +8,7 @@ export FANWIRE_DEVICES=nic0,nic1,nic2,nic3,lo
 
 test_info_shows_where_each_device_lies() {
     succeeds taskset -c 1 fanwire info --json
-    json_is '[.transports[].devices[].locality // empty | "\(.nodes) \(.processors) \(.distance)"] ==
+    json_is '[.transports[] | select(.name == "flaky") | .devices[].locality | "\(.nodes) \(.processors) \(.distance)"] ==
         ["0 0 far", "0 0 far", "1 1 near", "1 1 near"]'
     succeeds taskset -c 0 fanwire info
     says 'nic1 .*NUMA node 0, CPUs 0; this process: near'

@@ -83,10 +83,10 @@ static fanwire_status ep_connect(struct fanwire_ep *ep, const struct fanwire_blo
 
 static fanwire_status send_frame(struct fanwire_ep *ep, struct fanwire_op *op)
 {
-    uint16_t dice;
+    static unsigned frames;
 
-    the_host->random(the_host, &dice, sizeof(dice));
-    if ((is("breaks") && dice % 97 == 0) || (is("large") && op->length > 1000))
+    if ((is("breaks") && !(op->flags & FANWIRE_OP_MORE) && ++frames % 37 == 0) ||
+        (is("large") && op->length > 1000))
         return the_host->fail(the_host, FANWIRE_ERR_ABORTED, "the cable is loose");
     return tcp.send(ep, op);
 }
