@@ -59,7 +59,7 @@ struct fw_link {
     struct fw_route route; /* of this attempt */
     struct fanwire_ep *ep;
     bool closing;
-    uint64_t started_at, round_trip;
+    uint64_t started_at, round_trip, struck_at;
 
     const struct fw_route *rail; /* active: to be tried before the peer's other routes */
     size_t next_route;

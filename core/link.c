@@ -24,8 +24,9 @@ enum message {
 enum { TICKS = 8, TICKS_FOR_LAST_ROUTE = 32 };
 #define LEAST_TICK (125 * FW_MS)
 
-/* A route that breaks this often without delivering anything is given up. */
-enum { STRIKES = 3 };
+/* A route that has worked is given up once it has delivered nothing over this many breaks, or a
+ * timeout. */
+enum { STRIKES = 32 };
 
 static bool is_active(const struct fw_lane *lane)
 {
@@ -126,10 +127,21 @@ static void pass_over(struct fw_lane *lane, const char *reason)
         link->state = FW_LINK_UNWANTED;
 }
 
+static bool strikes_out(struct fw_lane *lane)
+{
+    const struct fw_env *env = &lane->context->env;
+    struct fw_link *link = &lane->link;
+
+    if (!link->strikes++)
+        link->struck_at = fw_now(env);
+    return link->strikes >= STRIKES ||
+           fw_now(env) - link->struck_at >= fw_number(env, FW_OPTION_TIMEOUT);
+}
+
 static void end_attempt(struct fw_lane *lane, bool blame, const char *reason)
 {
     const struct fw_device *device = lane->link.route.worker->device;
-    bool give_up = blame && (!lane->link.worked || ++lane->link.strikes >= STRIKES);
+    bool give_up = blame && (!lane->link.worked || strikes_out(lane));
 
     fw_log(&lane->context->env, give_up ? FANWIRE_LOG_INFO : FANWIRE_LOG_DEBUG,
            "member %u: %s %s on %s: %s", lane->peer->id, give_up ? "passing over" : "closing",
