@@ -9,7 +9,11 @@ plugins_libfanwire_ucx_la_SOURCES = $(ucx_sources)
 plugins_libfanwire_ucx_la_CFLAGS = $(AM_CFLAGS) $(UCX_CFLAGS)
 plugins_libfanwire_ucx_la_LDFLAGS = $(MODULE_FLAGS)
 
-# The same, but claiming UCX's emulated put and get, so that tests can run that code anywhere.
+noinst_PROGRAMS += contrib/bench/direct_ucx
+contrib_bench_direct_ucx_CFLAGS = $(AM_CFLAGS) $(UCX_CFLAGS)
+contrib_bench_direct_ucx_LDADD = $(UCX_LIBS)
+
+# The same plugin, claiming UCX's emulated put and get, so that tests can run that code anywhere.
 check_LTLIBRARIES += tests/ucx/libfanwire_ucx.la
 tests_ucx_libfanwire_ucx_la_SOURCES = $(ucx_sources)
 tests_ucx_libfanwire_ucx_la_CFLAGS = $(AM_CFLAGS) $(UCX_CFLAGS) -DUCX_CLAIM_EMULATION=true
