@@ -210,8 +210,11 @@ static void sleep_on_bell(fanwire_context *context, int who, uint64_t deadline)
     const struct fanwire_platform *platform = &context->env.platform;
     uint64_t start, slept;
 
-    if (!(deadline = fw_min(deadline, arm(context))))
+    if (!(deadline = fw_min(deadline, arm(context)))) {
+        breathe(context,
+                true); /* a worker may refuse to be armed for as long as a peer is frozen */
         return;
+    }
     progress->sleeper = who;
     fw_unlock(context);
     start = fw_now(&context->env);
