@@ -15,9 +15,7 @@
 #include <ucp/api/ucp.h>
 #include <unistd.h>
 
-enum {
-    WARMUP = 3
-};
+enum { WARMUP = 3 };
 
 static const ucp_request_param_t plain;
 static ucp_worker_h worker;
@@ -113,7 +111,8 @@ int main(int argc, char **argv)
         errx(2, "usage: direct_ucx BYTES RUNS");
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, channel) || (child = fork()) < 0)
         err(1, "cannot start the receiver");
-    if (!(words = calloc(count, sizeof(*words))) || !(times = calloc(WARMUP + runs, sizeof(*times))))
+    if (!(words = calloc(count, sizeof(*words))) ||
+        !(times = calloc(WARMUP + runs, sizeof(*times))))
         err(1, "cannot allocate");
     close(channel[!!child]);
     join(channel[!child]);

@@ -220,12 +220,16 @@ fanwire_status ucx_open_device(struct fanwire_worker *worker, const char *name)
 {
     const struct fanwire_host *host = worker->host;
     struct search search = {.name = name};
-    fanwire_status status = walk(host, match, &search);
+    struct ucx_tidy tidy;
+    fanwire_status status;
 
-    if (status)
-        return status;
-    if (!(worker->transport = search.transport))
-        return host->fail(host, FANWIRE_ERR_INVALID, "UCX has no device '%s'; see `fanwire info`",
-                          name ? name : "");
-    return ucx_open_context(worker, search.device);
+    ucx_tidy_begin(&tidy);
+    status = walk(host, match, &search);
+    if (!status && !(worker->transport = search.transport))
+        status = host->fail(host, FANWIRE_ERR_INVALID, "UCX has no device '%s'; see `fanwire info`",
+                            name ? name : "");
+    if (!status)
+        status = ucx_open_context(worker, search.device);
+    ucx_tidy_end(&tidy, NULL);
+    return status;
 }

@@ -55,26 +55,35 @@ static fanwire_status watch(struct fanwire_ep *ep)
     return FANWIRE_OK;
 }
 
+static fanwire_status start_engine(struct fanwire_ep *ep, struct fanwire_blob *address)
+{
+    const ucp_worker_params_t params = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                        .thread_mode = UCS_THREAD_MODE_SERIALIZED};
+    ucs_status_t error = ucx.ucp_worker_create(ep->worker->context, &params, &ep->engine);
+    fanwire_status status;
+
+    if (error)
+        return ucx_fail(ep->worker->host, "make a worker", error);
+    if ((status = get_address(ep, address)) || (status = watch(ep)))
+        ucx.ucp_worker_destroy(ep->engine);
+    return status;
+}
+
 fanwire_status ucx_ep_create(struct fanwire_worker *worker, void *user, struct fanwire_ep **out,
                              struct fanwire_blob *address)
 {
     struct fanwire_ep *ep = calloc(1, sizeof(*ep));
-    const ucp_worker_params_t params = {
-        .field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
-        .thread_mode = UCS_THREAD_MODE_SERIALIZED,
-    };
+    struct ucx_tidy tidy;
     fanwire_status status;
-    ucs_status_t error;
 
     if (!ep)
         return worker->host->fail(worker->host, FANWIRE_ERR_NO_MEMORY, "no memory for an endpoint");
     ep->worker = worker;
     ep->user = user;
     TAILQ_INIT(&ep->arrivals);
-    if ((error = ucx.ucp_worker_create(worker->context, &params, &ep->engine)))
-        status = ucx_fail(worker->host, "make a worker", error);
-    else if ((status = get_address(ep, address)) || (status = watch(ep)))
-        ucx.ucp_worker_destroy(ep->engine);
+    ucx_tidy_begin(&tidy);
+    status = start_engine(ep, address);
+    ucx_tidy_end(&tidy, &ep->listener);
     if (status) {
         free(ep);
         return status;
@@ -118,6 +127,7 @@ fanwire_status ucx_ep_connect(struct fanwire_ep *ep, const struct fanwire_blob *
         .err_mode = UCP_ERR_HANDLING_MODE_PEER,
         .err_handler = {on_error, ep},
     };
+    struct ucx_tidy tidy;
     ucp_ep_h handle;
     ucs_status_t status;
 
@@ -127,7 +137,10 @@ fanwire_status ucx_ep_connect(struct fanwire_ep *ep, const struct fanwire_blob *
     if (transport != ep->worker->transport->id)
         return host->fail(host, FANWIRE_ERR_UNREACHABLE, "the peer's device is of another kind");
     ucx_wake(ep);
-    if ((status = ucx.ucp_ep_create(ep->engine, &params, &handle)))
+    ucx_tidy_begin(&tidy);
+    status = ucx.ucp_ep_create(ep->engine, &params, &handle);
+    ucx_tidy_end(&tidy, NULL);
+    if (status)
         return ucx_fail(host, "connect", status);
     ep->handle = handle;
     ep->tag = ucx_tag_of(token);

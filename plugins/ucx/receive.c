@@ -36,7 +36,8 @@ static void place(struct fanwire_ep *ep, const struct fanwire_frame *frame, cons
 static void raise_received(struct fanwire_ep *ep, const struct fanwire_frame *frame)
 {
     ucx_raise(ep, FANWIRE_EVENT_RECEIVED, FANWIRE_OK)->frame = *frame;
-    ep->received++;
+    if (!ep->received++)
+        ucx_tidy_accepted(&ep->listener);
 }
 
 static struct ucx_arrival *arrival_new(struct fanwire_ep *ep, enum fanwire_event_kind kind,
@@ -84,7 +85,7 @@ static ucs_status_t keep_frame(struct fanwire_ep *ep, const struct fanwire_frame
 
     if (before && before->kind == FANWIRE_EVENT_RECEIVED && before->number == index)
         return reject(ep);
-    held = is_offer && length && host->hold ? host->hold(host, ep->user, frame, index) : NULL;
+    held = is_offer && length ? host->hold(host, ep->user, frame, index) : NULL;
     if (!(arrival = arrival_new(ep, FANWIRE_EVENT_RECEIVED, index, held ? 0 : length)))
         return UCS_OK;
     if (is_offer)

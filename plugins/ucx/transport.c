@@ -18,15 +18,16 @@ static const char *const common_settings[] = {
 /* Where a setting appears twice, older releases know the first name and newer ones the second. */
 static const char *const tcp_settings[] = {
     "CONN_NB", "y", "TCP_CONN_NB", "y", /* ep_connect must not block */
+    /* With error handling, UCX sends every byte in segments, each for two system calls. */
+    "RX_SEG_SIZE", "344k", "TCP_RX_SEG_SIZE", "344k",
+    "RX_BUFS_GROW", "2", "TCP_RX_BUFS_GROW", "2",
     NULL,
 };
 
 static const char *const memory_settings[] = {
     "MM_ERROR_HANDLING", "y",
     "KEEPALIVE_INTERVAL", "500ms", /* nothing else notices a peer's death */
-    "MM_FIFO_SIZE", "64",
-    "MM_RX_BUFS_GROW", "80",
-    "MM_SEG_SIZE", "32960",
+    "MM_FIFO_SIZE", "64", "MM_RX_BUFS_GROW", "80", "MM_SEG_SIZE", "32960", /* 2.5 MiB in all */
     NULL,
 };
 

@@ -11,6 +11,7 @@
 #define UCX_H
 
 #include "library.h"
+#include "tidy.h"
 #include "wire.h"
 
 #include <sys/queue.h>
@@ -69,6 +70,7 @@ struct fanwire_ep {
 
     ucp_worker_h engine; /* NULL behind the fence */
     int engine_fd;
+    struct ucx_listener listener;
     ucp_ep_h handle;
     uint64_t tag;
     fanwire_status failure;

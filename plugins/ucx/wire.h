@@ -12,9 +12,7 @@ enum ucx_message {
     UCX_GOODBYE,
 };
 
-enum {
-    UCX_PREFIX_SIZE = 16
-};
+enum { UCX_PREFIX_SIZE = 16 };
 
 /* The start of every message's header. A frame's own header follows. */
 struct ucx_prefix {

@@ -11,6 +11,8 @@ enum {
     /* After so many an endpoint is armed, so that polling costs nothing for those that are quiet.
      */
     IDLE_POLLS = 4096,
+    /* In mid-payload it is not armed before so many: the host sees no event while bytes flow. */
+    EXPECTANT_POLLS = 256,
     WAKE_BATCH = 64,
 };
 
@@ -56,7 +58,9 @@ void ucx_wake(struct fanwire_ep *ep)
 /* UCX may be armed only after a progress call that did nothing. */
 static bool put_to_sleep(struct fanwire_ep *ep)
 {
-    if (!ep->idle_polls || ucx.ucp_worker_arm(ep->engine) != UCS_OK) {
+    if (ep->idle_polls < (TAILQ_EMPTY(&ep->arrivals) && !ep->bytes_pending ? 1 : EXPECTANT_POLLS))
+        return false;
+    if (ucx.ucp_worker_arm(ep->engine) != UCS_OK) {
         ep->idle_polls = 0;
         return false;
     }
