@@ -16,8 +16,7 @@ enum {
     CHUNK = 256 << 10,        /* is still in the cache when it is hashed and when it is written */
     PAGE = 4096,
     LINK_MEMORY = 16 << 20,
-    /* Should a FIFO or a terminal have taken a file's place, opening it does no harm. */
-    READ = O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY,
+    READ = O_RDONLY | O_CLOEXEC | O_NOCTTY,
 };
 
 struct packer {
@@ -33,6 +32,14 @@ struct packer {
     struct cast_error first_problem;
 };
 
+/* Does not hang on a FIFO that has taken a file's place, but waits for a file server's lease. */
+static int open_to_read(int directory, const char *name, int flags)
+{
+    int fd = openat(directory, name, READ | O_NONBLOCK | flags);
+
+    return fd < 0 && errno == EWOULDBLOCK ? openat(directory, name, READ | flags) : fd;
+}
+
 int cast_source_open(struct cast_source *source)
 {
     struct stat st;
@@ -42,7 +49,7 @@ int cast_source_open(struct cast_source *source)
     if (!S_ISREG(st.st_mode) && !S_ISDIR(st.st_mode))
         return cast_fail(&source->error, "%s is neither a regular file nor a directory",
                          cast_quote(source->path).text);
-    source->fd = open(source->path, READ);
+    source->fd = open_to_read(AT_FDCWD, source->path, 0);
     if (source->fd < 0 || cast_identify(source->fd, &source->identity))
         return cast_fail_errno(&source->error, "read", source->path);
     return 0;
@@ -271,9 +278,9 @@ static void pack_entry(struct packer *p, const struct cast_entry *entry)
         type = IFTODT(st.st_mode);
     }
     if (type == DT_REG || type == DT_DIR || type == DT_LNK) {
-        int flags = READ | O_NOFOLLOW | (type == DT_LNK ? O_PATH : 0);
+        int flags = O_NOFOLLOW | (type == DT_LNK ? O_PATH : 0);
 
-        pack_open(p, openat(entry->directory, entry->name, flags), entry->name);
+        pack_open(p, open_to_read(entry->directory, entry->name, flags), entry->name);
         return;
     }
     cast_fail(&note, "skipping %s: it is a %s", cast_quote(p->walk.path).text,

@@ -4,6 +4,7 @@
 
 enum {
     TAG_LAST = 1,
+    FIRST_WINDOW = 3,
 };
 
 static uint64_t offset_of(uint64_t segment)
@@ -138,9 +139,12 @@ void cast_ring_close(struct cast_ring *ring)
     fanwire_region_free(ring->region);
 }
 
+/* The window opens gradually, so that the library plans few segments before it knows the link. */
 static bool is_full(const struct cast_ring *ring)
 {
-    return ring->filled - ring->delivered == CAST_SLOTS ||
+    uint64_t under_way = ring->filled - ring->delivered;
+
+    return under_way == CAST_SLOTS || under_way >= FIRST_WINDOW + ring->delivered ||
            (!ring->no_writer && ring->filled - ring->emptied == CAST_SLOTS);
 }
 
