@@ -160,9 +160,7 @@ struct cast_directory *cast_directory_enter(struct cast_directory *parent, const
 /* A writer holds a lock on its temporary file, and has any other kind for a moment only. */
 static bool abandoned(int directory, const char *name)
 {
-    enum {
-        MOMENT = 60
-    };
+    enum { MOMENT = 60 };
     struct stat st;
     bool unowned;
     int fd;
