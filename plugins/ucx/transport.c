@@ -15,12 +15,18 @@ static const char *const common_settings[] = {
     NULL,
 };
 
-/* Where a setting appears twice, older releases know the first name and newer ones the second. */
+/* Later releases want the prefix. 1.13 would warn of it, if the host has left its log on. */
+#if UCP_API_VERSION < UCP_VERSION(1, 14)
+#define TCP(name, value) name, value
+#else
+#define TCP(name, value) name, value, "TCP_" name, value
+#endif
+
 static const char *const tcp_settings[] = {
-    "CONN_NB", "y", "TCP_CONN_NB", "y", /* ep_connect must not block */
-    /* With error handling, UCX sends every byte in segments, each for two system calls. */
-    "RX_SEG_SIZE", "344k", "TCP_RX_SEG_SIZE", "344k",
-    "RX_BUFS_GROW", "2", "TCP_RX_BUFS_GROW", "2",
+    TCP("CONN_NB", "y"), /* ep_connect must not block */
+    /* With error handling every byte travels in a segment, which costs two system calls. */
+    TCP("RX_SEG_SIZE", "344k"),
+    TCP("RX_BUFS_GROW", "2"),
     NULL,
 };
 
@@ -57,13 +63,14 @@ const struct ucx_transport *ucx_transport_find(const char *name)
     return NULL;
 }
 
-static ucs_status_t apply(ucp_config_t *config, const char *const *settings)
+/* Newer releases refuse the names of older ones, which `lenient` lets pass. */
+static ucs_status_t apply(ucp_config_t *config, const char *const *settings, bool lenient)
 {
     ucs_status_t status = UCS_OK;
 
-    for (; *settings && !status; settings += 2)
+    for (; *settings && (!status || lenient); settings += 2)
         status = ucx.ucp_config_modify(config, settings[0], settings[1]);
-    return status;
+    return lenient ? UCS_OK : status;
 }
 
 fanwire_status ucx_open_context(struct fanwire_worker *worker, const char *device)
@@ -81,8 +88,9 @@ fanwire_status ucx_open_context(struct fanwire_worker *worker, const char *devic
 
     if (status)
         return ucx_fail(worker->host, "read its UCX_* variables", status);
-    if (!(status = apply(config, common_settings)) &&
-        !(status = apply(config, transport->settings)) && !(status = apply(config, choice)))
+    if (!(status = apply(config, common_settings, false)) &&
+        !(status = apply(config, transport->settings, true)) &&
+        !(status = apply(config, choice, false)))
         status =
             ucx.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &params, config, &worker->context);
     ucx.ucp_config_release(config);
