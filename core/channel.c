@@ -156,12 +156,13 @@ void fw_channel_hurry(struct fw_lane *lane)
         fw_peer_touch(lane->peer);
 }
 
-/* Samples only ever err upward, when a thread is preempted: so fall at once, and rise slowly. */
-static void track_least(uint64_t *estimate, uint64_t sample)
+/* Samples err only upward, through preemption and queues: fall at once, and rise slowly when idle.
+ */
+static void track_least(const struct fw_lane *lane, uint64_t *estimate, uint64_t sample)
 {
     if (!*estimate || sample < *estimate)
         *estimate = sample;
-    else
+    else if (!lane->load)
         *estimate += (fw_min(sample, 2 * *estimate) - *estimate) / 8;
 }
 
@@ -199,7 +200,7 @@ static bool post_frame(struct fw_lane *lane, struct fw_post *post, bool more)
         return false;
     }
     if (start) {
-        track_least(&channel->send_cost, fw_now(&lane->context->env) - start);
+        track_least(lane, &channel->send_cost, fw_now(&lane->context->env) - start);
         channel->probing = post;
         channel->probed_at = start;
     }
@@ -277,7 +278,7 @@ static void retire_oldest(struct fw_lane *lane, fanwire_status status)
     channel->backlog -= sizeof(*post) + post->body_length;
     post->confirmed = true;
     if (post == channel->probing) {
-        track_least(&lane->link.round_trip, fw_now(&lane->context->env) - channel->probed_at);
+        track_least(lane, &lane->link.round_trip, fw_now(&lane->context->env) - channel->probed_at);
         channel->probing = NULL;
     }
     if (!post->in_plugin)

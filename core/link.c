@@ -24,8 +24,8 @@ enum message {
 enum { TICKS = 8, TICKS_FOR_LAST_ROUTE = 32 };
 #define LEAST_TICK (125 * FW_MS)
 
-/* A route that has worked is given up once it has delivered nothing over this many breaks, or a
- * timeout. */
+/* A route that has worked, or is the last, is given up once it has delivered nothing over this many
+ * breaks, or a timeout. */
 enum { STRIKES = 32 };
 
 static bool is_active(const struct fw_lane *lane)
@@ -127,13 +127,18 @@ static void pass_over(struct fw_lane *lane, const char *reason)
         link->state = FW_LINK_UNWANTED;
 }
 
+static bool is_last_resort(const struct fw_lane *lane)
+{
+    return !lane->link.rail && lane->link.next_route + 1 == lane->peer->route_count;
+}
+
 static bool strikes_out(struct fw_lane *lane)
 {
     const struct fw_env *env = &lane->context->env;
     struct fw_link *link = &lane->link;
 
     if (!link->strikes++)
-        link->struck_at = fw_now(env);
+        link->struck_at = link->state == FW_LINK_CONNECTING ? link->started_at : fw_now(env);
     return link->strikes >= STRIKES ||
            fw_now(env) - link->struck_at >= fw_number(env, FW_OPTION_TIMEOUT);
 }
@@ -141,7 +146,7 @@ static bool strikes_out(struct fw_lane *lane)
 static void end_attempt(struct fw_lane *lane, bool blame, const char *reason)
 {
     const struct fw_device *device = lane->link.route.worker->device;
-    bool give_up = blame && (!lane->link.worked || strikes_out(lane));
+    bool give_up = blame && (!(lane->link.worked || is_last_resort(lane)) || strikes_out(lane));
 
     fw_log(&lane->context->env, give_up ? FANWIRE_LOG_INFO : FANWIRE_LOG_DEBUG,
            "member %u: %s %s on %s: %s", lane->peer->id, give_up ? "passing over" : "closing",
@@ -387,13 +392,12 @@ static bool on_answer(struct fw_lane *lane, struct fw_reader *in)
 static void on_tick(struct fw_lane *lane)
 {
     struct fw_link *link = &lane->link;
-    bool last = !link->rail && link->next_route + 1 == lane->peer->route_count;
 
     if (!is_active(lane))
         tell_only(lane, TICK);
     else if (link->state != FW_LINK_CONNECTING)
         return;
-    else if (++link->ticks < (last ? TICKS_FOR_LAST_ROUTE : TICKS))
+    else if (++link->ticks < (is_last_resort(lane) ? TICKS_FOR_LAST_ROUTE : TICKS))
         start_timer(lane);
     else
         fw_link_break(lane, true, "nothing gets through");

@@ -13,7 +13,7 @@
 #define ASSUMED_RATE 1.25e9
 
 /* A block costs a frame and its answer, each of them sent and received. */
-enum { FRAMES_PER_BLOCK = 4, BLOCKS_TO_MEASURE = 2 };
+enum { FRAMES_PER_BLOCK = 4 };
 
 /* The head of one object overlaps the tail of the one before. */
 enum { OBJECTS_IN_VIEW = 2 };
@@ -43,13 +43,13 @@ struct fw_plan fw_engine_plan(const fanwire_group *group, uint64_t length)
     const struct fw_peer *peer =
         circle->count > 1 ? fw_peer_get(group->context, circle->ids[1]) : NULL;
     struct fw_plan wish = {group->params.algorithm, group->params.block_size, 0};
-    struct fw_load load = {length, group->volume - length, circle->count, top_level(group) == FW_BETWEEN_HOSTS && layout->largest_host > 1};
+    struct fw_load load = {length, group->volume - length, circle->count,
+                           top_level(group) == FW_BETWEEN_HOSTS && layout->largest_host > 1};
     struct fw_link_cost cost = {ASSUMED_RATE, 1e-6, 1e-6, 1};
 
     if (peer && peer->lanes[0]->link.route.bandwidth)
         cost.rate = (double)peer->lanes[0]->link.route.bandwidth;
-    if (group->rate > 0)
-        cost.rate = group->rate;
+    cost.rate = fw_meter_rate(&group->meter, cost.rate);
     if (peer) {
         cost.overhead =
             fmax(cost.overhead, FRAMES_PER_BLOCK * (double)peer->lanes[0]->channel.send_cost / 1e9);
@@ -57,18 +57,6 @@ struct fw_plan fw_engine_plan(const fanwire_group *group, uint64_t length)
         cost.latency = (double)peer->lanes[0]->link.round_trip / 2e9;
     }
     return fw_plan_choose(&wish, &load, &cost);
-}
-
-/* A stall only ever lowers a sample, so the estimate falls by halves but rises at once. */
-static void measure_rate(struct fw_object *object, uint64_t now)
-{
-    fanwire_group *group = object->group;
-    uint64_t elapsed = now - fw_max(object->started_at, group->last_put_at);
-    double sample = (double)object->bytes_put * 1e9 / (double)fw_max(elapsed, 1);
-
-    if (object->blocks >= BLOCKS_TO_MEASURE && elapsed)
-        group->rate = group->rate > 0 ? fmax(sample, (group->rate + sample) / 2) : sample;
-    group->last_put_at = now;
 }
 
 void fw_engine_prepare(struct fw_object *object)
@@ -253,10 +241,9 @@ static void on_put_done(struct fw_transfer *transfer)
     TAILQ_INSERT_HEAD(&group->spare_puts, put, link);
     group->puts[put->level]--;
     object->puts--;
-    if (fw_group_sends(group) && put->level == top_level(group) &&
-        (object->bytes_done += transfer->length) == object->bytes_put &&
-        !look_ahead(object, put->level))
-        measure_rate(object, fw_now(&group->context->env));
+    if (fw_group_sends(group) && put->level == top_level(group) && !transfer->status)
+        fw_meter_count(&group->meter, fw_now(&group->context->env), transfer->length,
+                       group->puts[put->level]);
     if (transfer->status && peer->status && !peer->replaced)
         fw_group_peer(group, peer->id);
     fw_group_touch(group);
@@ -293,10 +280,6 @@ static void start_put(struct fw_object *object, enum fw_level level, const struc
     TAILQ_INSERT_TAIL(&group->busy_puts, put, link);
     group->puts[level]++;
     object->puts++;
-    if (level == top_level(group) && !object->bytes_put)
-        object->started_at = fw_now(&group->context->env);
-    if (level == top_level(group))
-        object->bytes_put += put->transfer.length;
     fw_transfer_start(peer, &put->transfer);
 }
 

@@ -63,8 +63,7 @@ struct fw_object {
     uint64_t ring_offset;
     struct fw_target *targets;
     size_t target_count;
-    unsigned puts;                              /* under way */
-    uint64_t started_at, bytes_put, bytes_done; /* for the sender to measure its link */
+    unsigned puts; /* under way */
 
     struct fw_task incoming, completion;
 };
@@ -133,8 +132,7 @@ struct fanwire_group {
     TAILQ_HEAD(, fw_put) busy_puts, spare_puts;
     struct fw_ring ring;
     uint64_t volume; /* bytes of the unfinished objects, at the sender */
-    double rate;          /* measured, at the sender */
-    uint64_t last_put_at; /* the end of the last put */
+    struct fw_meter meter;
 
     uint64_t stop_at;      /* objects from this one on fail, with `fault` */
     uint64_t first_failed; /* here */

@@ -78,6 +78,11 @@ void fw_object_announce(struct fw_object *object)
     fanwire_group *group = object->group;
 
     object->plan = fw_engine_plan(group, object->info.length);
+    fw_log(&group->context->env, FANWIRE_LOG_DEBUG,
+           "group %u: object %ju of %ju bytes: %s, blocks of %ju, window %u", group->number,
+           (uintmax_t)object->info.id, (uintmax_t)object->info.length,
+           fanwire_algorithm_name(object->plan.algorithm), (uintmax_t)object->plan.block_size,
+           object->plan.window);
     object->may_use_ring = group->params.algorithm == FANWIRE_ALGORITHM_AUTO;
     if (make_inline_copy(object))
         fw_region_read(object->region, 0, object->inline_copy, object->info.length);

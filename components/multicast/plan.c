@@ -11,6 +11,7 @@
 
 enum {
     PAGE = 4096,
+    METER_MEMORY = 512,   /* blocks */
     LEAST_WINDOW = 3,     /* one block arriving, one leaving, one ready to */
     BLOCKS_PER_RAIL = 16, /* so that the rails end close together */
 };
@@ -26,8 +27,37 @@ enum {
 #define SHARED_HOP 3.0
 #define SHARED_RATE 0.98
 
-/* How long a member may be kept off its processor without its link falling idle. */
+/*
+ * How long a member may be kept off its processor without its link falling idle. Where one flow has
+ * the link to itself, there is no order among flows to keep, and a deep queue costs nothing.
+ */
 #define JITTER 1e-3
+#define LONE_JITTER 10e-3
+
+/* The nominal rate fills in for what the measurements lack of this many seconds. */
+#define NOMINAL_WEIGHT 100e-6
+
+void fw_meter_count(struct fw_meter *meter, uint64_t now, uint64_t bytes, bool others_under_way)
+{
+    if (meter->last) {
+        meter->bytes += (double)bytes;
+        meter->seconds += (double)(now - meter->last) / 1e9;
+        meter->blocks++;
+    }
+    meter->last = others_under_way ? now : 0;
+    if (meter->blocks == METER_MEMORY) {
+        meter->bytes /= 2;
+        meter->seconds /= 2;
+        meter->blocks /= 2;
+    }
+}
+
+double fw_meter_rate(const struct fw_meter *meter, double nominal)
+{
+    double weight = fmax(NOMINAL_WEIGHT - meter->seconds, 0);
+
+    return (meter->bytes + nominal * weight) / (meter->seconds + weight);
+}
 
 static double hops_of(enum fanwire_algorithm algorithm, const struct fw_load *load)
 {
@@ -78,12 +108,15 @@ static uint64_t best_block(enum fanwire_algorithm algorithm, const struct fw_loa
 static struct fw_plan shape(enum fanwire_algorithm algorithm, uint64_t block_size,
                             const struct fw_load *load, const struct fw_link_cost *cost)
 {
-    double under_way = cost->rate * (2 * (2 * cost->latency + cost->overhead) + JITTER);
-    struct fw_plan plan = {algorithm, block_size ? block_size : best_block(algorithm, load, cost), 0};
+    double jitter = algorithm == FANWIRE_ALGORITHM_CHAIN && cost->rails == 1 ? LONE_JITTER : JITTER;
+    double under_way = cost->rate * (2 * (2 * cost->latency + cost->overhead) + jitter);
+    struct fw_plan plan = {algorithm, block_size ? block_size : best_block(algorithm, load, cost),
+                           0};
 
     plan.block_size = fw_max(plan.block_size, (load->length - 1) / FW_MAX_BLOCKS + 1);
-    plan.window = (uint32_t)fmin(
-        LEAST_WINDOW * cost->rails + under_way / (double)fw_min(plan.block_size, load->length), FW_MAX_WINDOW);
+    plan.window = (uint32_t)fmin(LEAST_WINDOW * cost->rails +
+                                     under_way / (double)fw_min(plan.block_size, load->length),
+                                 FW_MAX_WINDOW);
     return plan;
 }
 

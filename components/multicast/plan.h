@@ -18,6 +18,20 @@ struct fw_link_cost {
     unsigned rails;  /* that share the rate, a block at a time */
 };
 
+/*
+ * Measures a link by the gaps between the ends of blocks that were under way together, so that
+ * neither latency nor pauses count. Zero is a fresh one.
+ */
+struct fw_meter {
+    double bytes, seconds;
+    unsigned blocks;
+    uint64_t last; /* when a block last ended with others under way; or 0 */
+};
+
+void fw_meter_count(struct fw_meter *meter, uint64_t now, uint64_t bytes, bool others_under_way);
+/* Bytes per second: `nominal`, until there is better evidence. */
+double fw_meter_rate(const struct fw_meter *meter, double nominal);
+
 /* How one object travels. The sender decides, and announces it. */
 struct fw_plan {
     enum fanwire_algorithm algorithm;

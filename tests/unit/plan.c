@@ -60,6 +60,23 @@ static void a_stream_is_planned_as_one(void **state)
     assert_int_equal(plan.block_size, choose(128 * MIB, 24, &slow).block_size);
 }
 
+static void the_meter_sees_through_latency_pauses_and_bursts(void **state)
+{
+    struct fw_meter meter = {0};
+    uint64_t now = 1;
+
+    (void)state;
+    fw_meter_count(&meter, now += 5000000, 65536, false);
+    assert_float_equal(fw_meter_rate(&meter, 1e9), 1e9, 1);
+    for (int rate = 100; rate >= 10; rate /= 10) { /* bytes in a microsecond */
+        for (int object = 0; object < 40; object++, now += 1000000000)
+            for (int block = 0; block <= 100; block++) /* which are reported in fours */
+                fw_meter_count(&meter, now += block % 4 ? 0 : 4 * 50000000 / rate, 50000,
+                               block < 100);
+        assert_float_equal(fw_meter_rate(&meter, 1e9), rate * 1e6, rate * 2e4);
+    }
+}
+
 static void every_plan_is_valid_and_honours_the_wish(void **state)
 {
     uint64_t seed = 1;
@@ -143,6 +160,7 @@ int main(void)
         cmocka_unit_test(auto_is_near_the_wire_limit_on_slow_and_fast_links),
         cmocka_unit_test(auto_follows_the_group_and_the_link),
         cmocka_unit_test(a_stream_is_planned_as_one),
+        cmocka_unit_test(the_meter_sees_through_latency_pauses_and_bursts),
         cmocka_unit_test(every_plan_is_valid_and_honours_the_wish),
         cmocka_unit_test(each_host_has_one_leader_however_ranks_are_placed),
     };
