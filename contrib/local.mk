@@ -5,3 +5,4 @@ bin_fanwire_SOURCES = contrib/cli/cli.c contrib/cli/cli.h contrib/cli/info.c con
 bin_fanwire_CPPFLAGS = $(AM_CPPFLAGS) $(JANSSON_CFLAGS)
 bin_fanwire_LDADD = contrib/cli/libcast.la libfanwire.la $(JANSSON_LIBS)
 EXTRA_DIST += contrib/bootstrap contrib/bench/multicast contrib/bench/mpi_bcast.c
+EXTRA_DIST += contrib/examples/multicast.c

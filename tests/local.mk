@@ -30,7 +30,7 @@ tests_unit_values_LDADD = $(INTERNALS)
 EXTRA_DIST += tests/unit/unit.h
 
 SHELL_TESTS = tests/system/command.sh tests/system/devices.sh tests/system/hosts.sh \
-	tests/system/selection.sh
+	tests/system/install.sh tests/system/selection.sh
 
 check_PROGRAMS += $(SYSTEM_TESTS) $(UNIT_TESTS)
 TESTS += $(SYSTEM_TESTS) $(UNIT_TESTS) $(SHELL_TESTS)

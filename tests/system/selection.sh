@@ -5,7 +5,7 @@
 flaky=$top_builddir/tests/system/.libs
 
 multicast() {
-    FANWIRE_PLUGIN_PATH=$flaky FANWIRE_LOG=info succeeds fanwire run -n 3 fanwire perf mcast -s 100,300k "$@"
+    FANWIRE_PLUGIN_PATH=$flaky FANWIRE_LOG=info succeeds fanwire run -n 3 fanwire perf mcast -s 100,300k
 }
 
 test_an_installed_plugin_competes_by_its_priority() {

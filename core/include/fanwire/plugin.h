@@ -59,15 +59,18 @@ enum fanwire_op_flag {
     FANWIRE_OP_MORE = 1 << 0,
     /* write: raise FANWIRE_EVENT_NOTICE at the target once this write's bytes are visible there. */
     FANWIRE_OP_NOTICE = 1 << 1,
-    /* write: complete only once the bytes are visible at the target, not when the source is free.
+    /*
+     * write: complete only once the bytes are visible at the target, not when the source is free.
+     * Only then is a refusal sure to be reported, and the notice sure to outlast the target's
+     * ep_close.
      */
     FANWIRE_OP_REMOTE = 1 << 2,
 };
 
 /*
- * One send, write or read. The host owns it. After FANWIRE_PENDING it leaves the struct and the
- * bytes at `data` alone until FANWIRE_EVENT_DONE; after any other result both are the host's again
- * at once.
+ * One send, write or read. The host owns it, and the plugin changes only `plugin`. After
+ * FANWIRE_PENDING it leaves the struct and the bytes at `data` alone until FANWIRE_EVENT_DONE;
+ * after any other result both are the host's again at once.
  */
 struct fanwire_op {
     void *data;      /* the payload of a send; the local side of a write or read */
@@ -133,7 +136,8 @@ struct fanwire_host {
      * Says where the payload of an arriving frame goes, from `offset` on. Called only inside poll,
      * for an endpoint's frames in order, with the endpoint's `user`. Sets *length to at least 1 and
      * at most the rest of the payload, and returns where that many bytes go, or NULL to drop them.
-     * The answer lasts until the next call or the end of this poll; asking again is harmless.
+     * The answer lasts until the next call for any endpoint, or the end of this poll; asking again
+     * is harmless.
      */
     void *(*place)(const struct fanwire_host *host, void *user, const struct fanwire_frame *frame,
                    size_t offset, size_t *length);
@@ -207,7 +211,7 @@ struct fanwire_plugin {
     /*
      * FANWIRE_OK means that CONNECTED or FAILED will follow, unless the peer stays silent. Both
      * sides get the same secret token; a plugin that strangers can reach must admit only its
-     * holder.
+     * holder. The address and the token are copied.
      */
     fanwire_status (*ep_connect)(struct fanwire_ep *ep, const struct fanwire_blob *peer,
                                  enum fanwire_role role, const uint8_t token[FANWIRE_TOKEN_SIZE]);
@@ -215,14 +219,16 @@ struct fanwire_plugin {
      * In any state, and without help from the peer. What is pending ends, if need be with
      * FANWIRE_ERR_ABORTED, and frames not yet delivered may be lost. The notice of a write that
      * ended with FANWIRE_OK is still raised. FANWIRE_EVENT_CLOSED is a fence: after it nothing
-     * reads or writes local memory through the endpoint.
+     * reads or writes local memory through the endpoint. The peer sees FAILED, as after a death: at
+     * the latest once a post of its own has been accepted.
      */
     void (*ep_close)(struct fanwire_ep *ep);
 
     /*
      * Posts a frame; frames arrive whole, once and in order. Like write and read, returns
      * FANWIRE_OK (done; no event follows), FANWIRE_PENDING, FANWIRE_AGAIN (WRITABLE will follow) or
-     * an error.
+     * an error. The host goes on polling even after FANWIRE_OK, and a post after FAILED is
+     * harmless.
      */
     fanwire_status (*send)(struct fanwire_ep *ep, struct fanwire_op *op);
 
@@ -233,7 +239,8 @@ struct fanwire_plugin {
 
     /*
      * Returns true if it is safe to sleep until *fd is readable, and false to ask for another poll.
-     * Always sets *fd, the same for the worker's life. Any other call on the worker disarms it.
+     * Always sets *fd, the same for the worker's life. It may come at any time, and any other call
+     * on the worker disarms it.
      */
     bool (*arm)(struct fanwire_worker *worker, int *fd);
 
@@ -242,10 +249,14 @@ struct fanwire_plugin {
                              struct fanwire_mr **mr);
     /* No local operation uses it any more. A fence, except against mappings, which stay valid. */
     void (*mr_dereg)(struct fanwire_mr *mr);
-    /* Makes a key for the peer of a connected endpoint, who imports it once, in order of export. */
+    /*
+     * Makes a key for the peer of a connected endpoint, who imports it at most once, in order of
+     * export. It may fail with FANWIRE_ERR_BUSY while many wait; the host then does without.
+     */
     fanwire_status (*rkey_export)(struct fanwire_ep *ep, struct fanwire_mr *mr,
                                   struct fanwire_blob *key);
-    /* Sets *mapped to where the remote memory now appears in this process, or to NULL. */
+    /* Sets *mapped to where the memory now appears here (read-only without FANWIRE_WRITE), or NULL.
+     */
     fanwire_status (*rkey_import)(struct fanwire_ep *ep, const struct fanwire_blob *key,
                                   struct fanwire_rkey **rkey, void **mapped);
     /* Comes before ep_close. Operations that were posted with the key may still be pending. */
@@ -267,7 +278,7 @@ struct fanwire_plugin {
     /* Like ep_create and ep_connect, to one "host:port". Whoever answers is not authenticated. */
     fanwire_status (*dial)(struct fanwire_worker *worker, const char *address, void *user,
                            struct fanwire_ep **ep);
-    /* Gives an accepted endpoint its `user`. It is connected, and raises no event before this. */
+    /* Gives an accepted endpoint its `user`. It is connected at once, and silent until then. */
     void (*adopt)(struct fanwire_ep *ep, void *user);
 
     /* The underlying handle of a type such as "ibv_cq", or NULL. */

@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# What `make install` leaves is enough to build and run the README's example, from any directory.
+# shellcheck source=tests/system/check.bash
+. "${top_srcdir:?}/tests/system/check.bash"
+
+test_the_example_builds_against_the_installed_library_and_runs() {
+    local libdir bindir flags
+    # Unlike install, these two leave the build tree alone, which other tests are using.
+    succeeds env MAKEFLAGS= make -C "$top_builddir" install-exec install-data DESTDIR="$work/root"
+    libdir=$(dirname "$(find "$work/root" -name libfanwire.so)")
+    bindir=$(dirname "$(find "$work/root" -name fanwire -type f)")
+    read -ra flags < <(sed -n 's/^SANITIZE = //p' "$top_builddir/Makefile" | tr '\n' ' '
+        PKG_CONFIG_SYSROOT_DIR=$work/root PKG_CONFIG_PATH=$libdir/pkgconfig pkg-config --cflags --libs fanwire)
+    succeeds cc -std=c11 -Wall -Wextra -Werror -o example "$top_srcdir/contrib/examples/multicast.c" "${flags[@]}"
+    export LD_LIBRARY_PATH=$libdir
+    succeeds "$bindir/fanwire" run -n 4 ./example
+    [[ $(sort out) == "$(printf 'rank %d ends with 42\n' 0 1 2 3)" ]] || fail "$(<out)"
+    succeeds "$bindir/fanwire" info
+    says "tcp +$libdir/fanwire/libfanwire_tcp.so"
+}
+
+test_the_readme_shows_that_example() {
+    sed -n '/^```c$/,/^```$/p' "$top_srcdir/README.md" | sed '1d;$d' >shown
+    succeeds diff shown "$top_srcdir/contrib/examples/multicast.c"
+}
+
+test_configure_fails_if_a_plugin_that_is_asked_for_cannot_be_built() {
+    local known=(SODIUM_{CFLAGS,LIBS}=-g HWLOC_{CFLAGS,LIBS}=-g XXHASH_{CFLAGS,LIBS}=-g JANSSON_{CFLAGS,LIBS}=-g)
+    export PKG_CONFIG_LIBDIR=/nonexistent
+    succeeds "$top_srcdir/configure" --config-cache "${known[@]}"
+    says '^ +shm +yes'
+    says '^ +ibverbs +no \(needs libibverbs-dev'
+    fails_with 1 "$top_srcdir/configure" --config-cache "${known[@]}" --with-ibverbs
+    says 'error: --with-ibverbs needs libibverbs-dev'
+}
+
+run_tests "$@"
