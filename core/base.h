@@ -14,9 +14,11 @@
 #define FW_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 
 /* Walks a TAILQ whose current element the body may remove. Declares `it`. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a name that is being declared takes none */
 #define FW_FOREACH_SAFE(it, head, field)                                  \
     for (__typeof__(TAILQ_FIRST(head)) it = TAILQ_FIRST(head), it##_next; \
          (it) && (it##_next = TAILQ_NEXT(it, field), true); (it) = it##_next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #define FW_US UINT64_C(1000)
 #define FW_MS UINT64_C(1000000)

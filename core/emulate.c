@@ -26,6 +26,8 @@ static struct iovec next_piece(const struct fw_transfer *transfer)
 {
     uint64_t most = fw_min(transfer->lane->carrier->info.max_payload, MAX_PIECE);
 
+    if (!transfer->length)
+        return (struct iovec){NULL, 0};
     return fw_region_span(transfer->local, transfer->local_offset + transfer->issued,
                           fw_min(transfer->length - transfer->issued, most));
 }

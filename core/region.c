@@ -261,12 +261,9 @@ size_t fw_region_index(const fanwire_region *region, uint64_t offset)
 
 struct iovec fw_region_span(const fanwire_region *region, uint64_t offset, uint64_t limit)
 {
-    const struct fw_range *range;
+    const struct fw_range *range = &region->root->ranges[fw_region_index(region, offset)];
     uint64_t at = region->base + offset;
 
-    if (!limit)
-        return (struct iovec){NULL, 0};
-    range = &region->root->ranges[fw_region_index(region, offset)];
     return (struct iovec){range->address + (at - range->start), fw_min(limit, range[1].start - at)};
 }
 

@@ -71,7 +71,7 @@ fanwire_status fw_region_find(fanwire_context *context, uint32_t id, uint32_t ge
 size_t fw_search_starts(const void *items, size_t count, size_t item_size, uint64_t offset);
 /* Which range of the root holds the byte at `offset`. */
 size_t fw_region_index(const fanwire_region *region, uint64_t offset);
-/* The contiguous bytes at `offset`, `limit` at most. */
+/* The contiguous bytes at `offset`, `limit` at most, which is not 0. */
 struct iovec fw_region_span(const fanwire_region *region, uint64_t offset, uint64_t limit);
 void fw_region_read(const fanwire_region *region, uint64_t offset, void *to, uint64_t length);
 /* With `stream`, past the cache: for bytes that nobody will read soon. */

@@ -101,6 +101,7 @@ static bool may_get_rails(const struct fw_peer *peer)
 void fw_transfer_start(struct fw_peer *peer, struct fw_transfer *transfer)
 {
     struct stripes *stripes = NULL;
+    struct chunk *chunk;
 
     transfer->peer = peer;
     transfer->remote_end = transfer->remote_offset + transfer->length;
@@ -117,8 +118,9 @@ void fw_transfer_start(struct fw_peer *peer, struct fw_transfer *transfer)
     }
     stripes->whole = transfer;
     stripes->chunk_size = fw_min(fw_max(transfer->length / (8 * CHUNKS), LEAST_CHUNK), MOST_CHUNK);
-    for (unsigned i = 0; i < CHUNKS && transfer->issued < transfer->length; i++) {
-        stripes->chunks[i].stripes = stripes;
-        start_chunk(&stripes->chunks[i]);
-    }
+    chunk = stripes->chunks;
+    do {
+        chunk->stripes = stripes;
+        start_chunk(chunk);
+    } while (++chunk < stripes->chunks + CHUNKS && transfer->issued < transfer->length);
 }

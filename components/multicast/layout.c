@@ -38,8 +38,8 @@ bool fw_layout_init(struct fw_layout *layout, const uint32_t *ids,
     uint32_t *order, run = 0;
 
     *layout = (struct fw_layout){.parent = FANWIRE_NOBODY, .ring = true};
-    order = leaders->ids = malloc(count * sizeof(uint32_t));
-    locals->ids = malloc(count * sizeof(uint32_t));
+    order = leaders->ids = calloc(count, sizeof(uint32_t));
+    locals->ids = calloc(count, sizeof(uint32_t));
     if (!order || !locals->ids)
         return false;
     for (uint32_t i = 0; i < count; i++) {

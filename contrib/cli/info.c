@@ -14,13 +14,17 @@ static const char usage[] = "usage: fanwire info [--json]\n"
 /* Paths and values are the user's bytes, and JSON takes only UTF-8. */
 static json_t *text(const char *bytes)
 {
-    json_t *string = bytes ? json_string(bytes) : json_null();
+    json_t *string;
     char plain[4096];
     size_t length = 0;
 
-    for (; !string && *bytes && length + 5 < sizeof(plain); bytes++)
+    if (!bytes)
+        return json_null();
+    if ((string = json_string(bytes)))
+        return string;
+    for (; *bytes && length + 5 < sizeof(plain); bytes++)
         length += sprintf(plain + length, *bytes & 0x80 ? "\\x%02x" : "%c", (unsigned char)*bytes);
-    return string ? string : json_stringn(plain, length);
+    return json_stringn(plain, length);
 }
 
 static void add_transport(void *user, const char *name, const char *path, const char *unusable)

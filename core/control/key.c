@@ -13,7 +13,7 @@ enum { MAX_KEY_FILE = 4096 };
 
 static fanwire_status read_key_file(struct fw_control *control, const char *path)
 {
-    char text[MAX_KEY_FILE + 2], *key = text;
+    char text[MAX_KEY_FILE + 2], *key;
     FILE *file = fopen(path, "re");
     size_t length = file ? fread(text, 1, MAX_KEY_FILE + 1, file) : 0;
     fanwire_status status = FANWIRE_OK;

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # What `make install` leaves is enough to build and run the README's example, from any directory.
-# shellcheck source=tests/system/check.bash
+# shellcheck source=tests/system/check.bash disable=SC2016
 . "${top_srcdir:?}/tests/system/check.bash"
 
 test_the_example_builds_against_the_installed_library_and_runs() {
@@ -25,7 +25,7 @@ test_the_readme_shows_that_example() {
 }
 
 test_configure_fails_if_a_plugin_that_is_asked_for_cannot_be_built() {
-    local known=(SODIUM_{CFLAGS,LIBS}=-g HWLOC_{CFLAGS,LIBS}=-g XXHASH_{CFLAGS,LIBS}=-g JANSSON_{CFLAGS,LIBS}=-g)
+    local known=({SODIUM,HWLOC,XXHASH,JANSSON}_{CFLAGS,LIBS}"=-g")
     export PKG_CONFIG_LIBDIR=/nonexistent
     succeeds "$top_srcdir/configure" --config-cache "${known[@]}"
     says '^ +shm +yes'

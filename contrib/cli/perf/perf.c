@@ -95,8 +95,8 @@ static bool check(const uint8_t *buffer, size_t length, uint64_t serial)
     for (size_t at = 0; at < length; at += sizeof(uint64_t)) {
         uint64_t word = pattern(serial, at);
 
-        if (length - at >= sizeof(word) ? memcmp(buffer + at, &word, sizeof(word))
-                                        : memcmp(buffer + at, &word, length - at)) {
+        if (length - at >= sizeof(word) ? memcmp(buffer + at, &word, sizeof(word)) != 0
+                                        : memcmp(buffer + at, &word, length - at) != 0) {
             cli_error("wrong data at offset %zu of %zu bytes", at, length);
             return false;
         }
