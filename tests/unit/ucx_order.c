@@ -16,27 +16,27 @@ struct offer {
 struct ucx_library ucx;
 static ucp_am_recv_callback_t handlers[UCX_GOODBYE + 1];
 static struct fanwire_worker worker;
-static struct fanwire_ep ep;
+static struct fanwire_ep subject;
 static struct fanwire_event events[FRAMES];
 static struct offer offers[FRAMES];
 static uint64_t landed[FRAMES];
 static unsigned open_requests;
 
-void ucx_ep_fail(struct fanwire_ep *failed, fanwire_status status, const char *reason)
+void ucx_ep_fail(struct fanwire_ep *ep, fanwire_status status, const char *reason)
 {
     (void)reason;
-    failed->failure = status;
+    ep->failure = status;
 }
 
-void ucx_ep_break(struct fanwire_ep *broken, ucs_status_t status)
+void ucx_ep_break(struct fanwire_ep *ep, ucs_status_t status)
 {
     (void)status;
-    broken->failure = FANWIRE_ERR_PEER_FAILED;
+    ep->failure = FANWIRE_ERR_PEER_FAILED;
 }
 
-void ucx_signal(struct fanwire_ep *from, enum ucx_message id, uint8_t *header, uint64_t number)
+void ucx_signal(struct fanwire_ep *ep, enum ucx_message id, uint8_t *header, uint64_t number)
 {
-    (void)from, (void)id, (void)header, (void)number;
+    (void)ep, (void)id, (void)header, (void)number;
     fail_msg("no frame is answered");
 }
 
@@ -74,7 +74,7 @@ static void *place(const struct fanwire_host *host, void *user, const struct fan
                    size_t offset, size_t *length)
 {
     (void)host, (void)user;
-    assert_int_equal(frame->header[0], ep.received);
+    assert_int_equal(frame->header[0], subject.received);
     *length = 1;
     return (uint8_t *)&landed[frame->header[0]] + offset;
 }
@@ -98,19 +98,19 @@ static int set_up(void **state)
                                .ucp_request_free = free_request};
     worker = (struct fanwire_worker){
         .host = &host, .next_event = events, .end_of_events = events + FRAMES};
-    ep = (struct fanwire_ep){.worker = &worker, .state = UCX_READY, .tag = TAG};
-    TAILQ_INIT(&ep.arrivals);
+    subject = (struct fanwire_ep){.worker = &worker, .state = UCX_READY, .tag = TAG};
+    TAILQ_INIT(&subject.arrivals);
     memset(offers, 0, sizeof(offers));
     memset(landed, 0, sizeof(landed));
-    return ucx_listen(&ep);
+    return ucx_listen(&subject);
 }
 
 static int tear_down(void **state)
 {
     (void)state;
-    ucx_arrivals_abandon(&ep);
-    ucx_arrivals_drop_frames(&ep);
-    return open_requests || !TAILQ_EMPTY(&ep.arrivals);
+    ucx_arrivals_abandon(&subject);
+    ucx_arrivals_drop_frames(&subject);
+    return open_requests || !TAILQ_EMPTY(&subject.arrivals);
 }
 
 static void arrive_as(struct ucx_prefix prefix, size_t header_length, size_t length, bool offered)
@@ -121,7 +121,7 @@ static void arrive_as(struct ucx_prefix prefix, size_t header_length, size_t len
 
     offer->value = ~prefix.number;
     ucx_write_prefix(header, prefix);
-    handlers[UCX_FRAME](&ep, header, header_length, offer, length, &param);
+    handlers[UCX_FRAME](&subject, header, header_length, offer, length, &param);
 }
 
 static void arrive(uint64_t index, bool offered)
@@ -145,22 +145,22 @@ static void frames_come_out_whole_and_in_order(void **state)
     for (size_t s = 0; s < sizeof(strides) / sizeof(strides[0]); s++) {
         set_up(state);
         worker.end_of_events = events;
-        for (unsigned step = 0; ep.received < FRAMES; step++) {
-            uint64_t before = ep.received;
+        for (unsigned step = 0; subject.received < FRAMES; step++) {
+            uint64_t before = subject.received;
 
             assert_in_range(step, 0, 4 * FRAMES);
             worker.end_of_events += step % 4 && worker.end_of_events < events + FRAMES;
             if (step < FRAMES)
                 arrive(step * strides[s] % FRAMES, step % 3 == 2);
             complete(&offers[step * 13 % FRAMES]);
-            ucx_arrivals_report(&ep);
+            ucx_arrivals_report(&subject);
             assert_true(worker.next_event <= worker.end_of_events);
-            for (uint64_t i = before; i < ep.received; i++) {
+            for (uint64_t i = before; i < subject.received; i++) {
                 assert_int_equal(events[i].frame.header[0], i);
                 assert_int_equal(landed[i], ~i);
             }
         }
-        assert_int_equal(ep.failure, FANWIRE_OK);
+        assert_int_equal(subject.failure, FANWIRE_OK);
         assert_int_equal(open_requests, 0);
     }
 }
@@ -171,9 +171,9 @@ static void nothing_passes_a_payload_that_failed(void **state)
     arrive(0, true);
     arrive(1, false);
     offers[0].status = UCS_ERR_CONNECTION_RESET;
-    ucx_arrivals_report(&ep);
-    assert_int_equal(ep.received, 0);
-    assert_int_equal(ep.failure, FANWIRE_ERR_PEER_FAILED);
+    ucx_arrivals_report(&subject);
+    assert_int_equal(subject.received, 0);
+    assert_int_equal(subject.failure, FANWIRE_ERR_PEER_FAILED);
 }
 
 static void strangers_are_ignored(void **state)
@@ -181,8 +181,8 @@ static void strangers_are_ignored(void **state)
     (void)state;
     arrive_as((struct ucx_prefix){TAG + 1, 0}, UCX_PREFIX_SIZE, 0, false);
     arrive_as((struct ucx_prefix){TAG, 0}, UCX_PREFIX_SIZE - 1, 0, false);
-    assert_int_equal(ep.received, 0);
-    assert_int_equal(ep.failure, FANWIRE_OK);
+    assert_int_equal(subject.received, 0);
+    assert_int_equal(subject.failure, FANWIRE_OK);
 }
 
 static void malformed_frames_break_the_endpoint(void **state)
@@ -200,10 +200,10 @@ static void malformed_frames_break_the_endpoint(void **state)
     arrive(0, false);
     arrive(2, false);
     for (size_t i = 0; i < sizeof(cases) / sizeof(cases[0]); i++) {
-        ep.failure = FANWIRE_OK;
+        subject.failure = FANWIRE_OK;
         arrive_as((struct ucx_prefix){TAG, cases[i].index}, UCX_PREFIX_SIZE + cases[i].header,
                   cases[i].payload, true);
-        assert_int_equal(ep.failure, FANWIRE_ERR_PROTOCOL);
+        assert_int_equal(subject.failure, FANWIRE_ERR_PROTOCOL);
         assert_int_equal(open_requests, 0);
     }
 }
