@@ -173,7 +173,7 @@ static void describe(const struct resource *resource, void *argument)
         .priority = transport->priority + local,
         /* Never 0, so that a list of devices binds this transport on a host with only loopback. */
         .network = transport->id,
-        .max_payload = UCX_MAX_PAYLOAD,
+        .max_payload = transport->max_payload,
     };
     ucs_status_t status = UCS_OK;
     char why[128];

@@ -110,7 +110,8 @@ fanwire_status ucx_send(struct fanwire_ep *ep, struct fanwire_op *op)
 {
     struct ucx_post *post = begin(ep);
 
-    if (op->length > UCX_MAX_PAYLOAD || op->send.header_length > FANWIRE_MAX_HEADER)
+    if (op->length > ep->worker->transport->max_payload ||
+        op->send.header_length > FANWIRE_MAX_HEADER)
         return ep->worker->host->fail(ep->worker->host, FANWIRE_ERR_LIMIT, "the frame is too long");
     if (!post)
         return refuse(ep);

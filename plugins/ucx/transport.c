@@ -24,9 +24,9 @@ static const char *const common_settings[] = {
 
 static const char *const tcp_settings[] = {
     TCP("CONN_NB", "y"), /* ep_connect must not block */
-    /* With error handling every byte travels in a segment, which costs two system calls. */
     TCP("RX_SEG_SIZE", "344k"),
     TCP("RX_BUFS_GROW", "2"),
+    "ZCOPY_THRESH", "8k", /* or newer releases cut a frame into copies of 8 KiB */
     NULL,
 };
 
@@ -45,14 +45,19 @@ static const char *const rc_settings[] = {
 /* clang-format on */
 
 static const struct ucx_transport transports[] = {
-    {"tcp", "tcp", 1, FANWIRE_PRIORITY_SOCKETS, .rendezvous = 64 << 10, .settings = tcp_settings},
-    {"sysv", "sysv", 2, FANWIRE_PRIORITY_MEMORY + 1, .shares_memory = true, .rendezvous = 64 << 10,
-     .settings = memory_settings},
-    {"posix", "posix", 3, FANWIRE_PRIORITY_MEMORY, .shares_memory = true, .rendezvous = 64 << 10,
-     .settings = memory_settings},
+    /*
+     * With error handling, even a rendezvous passes through UCX's receive segments. So a frame is
+     * one segment, and a third of a megabyte has measured best.
+     */
+    {"tcp", "tcp", 1, FANWIRE_PRIORITY_SOCKETS, .max_payload = 342 << 10, .rendezvous = SIZE_MAX,
+     .settings = tcp_settings},
+    {"sysv", "sysv", 2, FANWIRE_PRIORITY_MEMORY + 1, .shares_memory = true,
+     .max_payload = UCX_MAX_PAYLOAD, .rendezvous = 64 << 10, .settings = memory_settings},
+    {"posix", "posix", 3, FANWIRE_PRIORITY_MEMORY, .shares_memory = true,
+     .max_payload = UCX_MAX_PAYLOAD, .rendezvous = 64 << 10, .settings = memory_settings},
     /* "rc" lets UCX take its own driver for NVIDIA adapters. */
-    {"rc_verbs", "rc", 4, FANWIRE_PRIORITY_PORTABLE_RDMA, .is_rdma = true, .rendezvous = 128 << 10,
-     .settings = rc_settings},
+    {"rc_verbs", "rc", 4, FANWIRE_PRIORITY_PORTABLE_RDMA, .is_rdma = true,
+     .max_payload = UCX_MAX_PAYLOAD, .rendezvous = 128 << 10, .settings = rc_settings},
 };
 
 const struct ucx_transport *ucx_transport_find(const char *name)

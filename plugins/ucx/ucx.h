@@ -28,6 +28,7 @@ struct ucx_transport {
     uint32_t id;        /* on the wire */
     int32_t priority;
     bool shares_memory, is_rdma;
+    size_t max_payload;
     size_t rendezvous;           /* payloads of this size and more go straight to their place */
     const char *const *settings; /* names and values in turn, ended by NULL */
 };
