@@ -1,6 +1,7 @@
 bin_PROGRAMS += bin/fanwire
 bin_fanwire_SOURCES = contrib/cli/cli.c contrib/cli/cli.h contrib/cli/info.c contrib/cli/main.c \
-	contrib/cli/run.c contrib/cli/perf/mcast.c contrib/cli/perf/perf.c contrib/cli/perf/perf.h \
+	contrib/cli/run.c contrib/cli/perf/collective.c contrib/cli/perf/pair.c \
+	contrib/cli/perf/perf.c contrib/cli/perf/perf.h \
 	contrib/cli/perf/report.c
 bin_fanwire_CPPFLAGS = $(AM_CPPFLAGS) $(JANSSON_CFLAGS)
 bin_fanwire_LDADD = contrib/cli/libcast.la libfanwire.la $(JANSSON_LIBS)

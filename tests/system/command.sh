@@ -44,6 +44,20 @@ test_perf_reports_each_size_and_what_carried_it() {
     says 'carried by shm/memory'
 }
 
+test_perf_times_each_kind_of_operation() {
+    for transport in tcp shm; do
+        for test in put get 'put --allocate' 'get --allocate' send ping barrier; do
+            # shellcheck disable=SC2086
+            FANWIRE_TRANSPORTS=$transport succeeds fanwire run -n 2 fanwire perf $test -s 65533 -n 1 -w 0 --json
+            json_is '.results | length == 1 and .[0].median_seconds > 0'
+        done
+    done
+    fails_with 1 fanwire perf put
+    says 'put takes 2 members, not 1'
+    fails_with 2 fanwire perf send -s 1MiB
+    says 'at most 64.0 KiB'
+}
+
 test_transports_are_tried_in_the_order_given() {
     FANWIRE_TRANSPORTS=' TCP, shm ' succeeds fanwire run -n 2 fanwire perf mcast -s 1k
     says 'carried by tcp/lo'

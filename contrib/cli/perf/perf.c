@@ -3,36 +3,45 @@
 
 #include <endian.h>
 #include <getopt.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
 static const char usage[] =
-    "usage: fanwire perf mcast [--sizes LIST] [--runs N] [--warmup N] [--json]\n"
+    "usage: fanwire perf TEST [--sizes LIST] [--runs N] [--warmup N] [--allocate] [--json]\n"
     "\n"
-    "Run it on every member, with the same arguments. It times a multicast from the send until "
-    "rank 0\n"
-    "knows that every member holds the object, and checks every byte of every run.\n"
+    "Run it on every member, with the same arguments. It prints the time of one operation, and\n"
+    "checks every byte after every run.\n"
     "\n"
-    "  -s, --sizes LIST  such as 1MiB,16MiB; A-B stands for A, 4A, 16A, ... B (default 16-64MiB)\n"
-    "  -n, --runs N      timed runs of each size (default 5, and more of small sizes)\n"
+    "  mcast    from the send until rank 0 knows that every member holds the object\n"
+    "  barrier  of all members\n"
+    "  put, get by rank 0 on rank 1's region, many at once\n"
+    "  send     a stream of messages from rank 0 to rank 1\n"
+    "  ping     one message there, and one back; the time is that of one way\n"
+    "\n"
+    "  -s, --sizes LIST  such as 1MiB,16MiB; A-B stands for A, 4A, 16A, ... B\n"
+    "  -n, --runs N      timed runs of each size (default 5, and more of short ones)\n"
     "  -w, --warmup N    untimed runs before them (default 1)\n"
+    "      --allocate    use memory from fanwire_region_allocate instead of malloc\n"
     "      --json        print JSON instead of a table\n"
     "\n"
-    "CPU is the processor time of one run, added up over all members.\n";
+    "CPU is the processor time of one operation, added up over all members.\n";
 
-static const struct perf_test *const tests[] = {&perf_mcast};
+static const struct perf_test *const tests[] = {&perf_mcast, &perf_barrier, &perf_put,
+                                                &perf_get,   &perf_send,    &perf_ping};
 
-enum { MAX_SIZES = 256, MAX_RUNS = 1000000 };
+enum { MAX_SIZES = 256, MAX_RUNS = 1000000, MAX_COUNT = 10000, RUN_BYTES = 64 << 20 };
 
 struct harness {
     struct perf_job job;
     const struct perf_test *test;
     uint64_t sizes[MAX_SIZES], largest;
     unsigned size_count, runs, warmup;
-    bool as_json;
-    uint64_t serial; /* of the run, which gives its pattern */
+    bool as_json, allocate;
+    atomic_bool reporting; /* messages are reports now, and not the test's */
+    uint64_t serial;       /* of the run, which gives its pattern */
 
     /* At rank 0: the members' reports on the present size. */
     uint32_t reports;
@@ -118,34 +127,48 @@ static bool failed(void)
     return false;
 }
 
+static unsigned operations_per_run(const struct perf_test *test, size_t length)
+{
+    size_t count = RUN_BYTES / (length + 1) + 1;
+
+    return !test->repeats ? 1 : count < MAX_COUNT ? count : MAX_COUNT;
+}
+
 /* The second barrier keeps early finishers from taking the processor to check their data. */
 static bool run_once(struct harness *harness, size_t length, double *seconds, double *cpu)
 {
     struct perf_job *job = &harness->job;
+    unsigned count = operations_per_run(harness->test, length);
     double start, cpu_start;
 
     harness->serial++;
-    if (!job->rank)
+    if (job->rank == harness->test->source)
         fill(job->buffer, length, harness->serial);
     if (fanwire_barrier(job->context, NULL, 0))
         return failed();
     cpu_start = cpu_now();
     start = cli_now();
-    if (!harness->test->run(job, length))
+    if (!harness->test->run(job, length, count))
         return failed();
-    *seconds = cli_now() - start;
+    *seconds = (cli_now() - start) / count;
     if (fanwire_barrier(job->context, NULL, 0))
         return failed();
-    *cpu = cpu_now() - cpu_start;
+    *cpu = (cpu_now() - cpu_start) / count;
     return check(job->buffer, length, harness->serial);
 }
 
-static void on_report(void *user, uint32_t from, const void *data, size_t length)
+static void on_message(void *user, uint32_t from, const void *data, size_t length)
 {
     struct harness *harness = user;
-    json_t *report = json_loadb(data, length, 0, NULL);
+    json_t *report;
 
     (void)from;
+    if (!harness->reporting) {
+        if (harness->test->message)
+            harness->test->message(&harness->job, data, length);
+        return;
+    }
+    report = json_loadb(data, length, 0, NULL);
     harness->cpu += json_number_value(json_object_get(report, "cpu"));
     perf_add_carriers(harness->carriers, json_object_get(report, "carriers"));
     harness->reports++;
@@ -171,10 +194,14 @@ static bool exchange_reports(struct harness *harness, double cpu, bool last)
     json_t *report =
         json_pack("{sf so*}", "cpu", cpu, "carriers", last ? perf_carriers(&harness->job) : NULL);
     char *text = json_dumps(report, JSON_COMPACT);
-    bool good = text && !fanwire_send(context, 0, text, strlen(text)) &&
-                (harness->job.rank || !fanwire_wait(context, all_are_heard, harness, -1)) &&
-                !fanwire_barrier(context, NULL, 0);
+    bool good;
 
+    harness->reporting = true;
+    good = text && !fanwire_barrier(context, NULL, 0) &&
+           !fanwire_send(context, 0, text, strlen(text)) &&
+           (harness->job.rank || !fanwire_wait(context, all_are_heard, harness, -1));
+    harness->reporting = false;
+    good = good && !fanwire_barrier(context, NULL, 0);
     free(text);
     json_decref(report);
     return good || failed();
@@ -193,7 +220,8 @@ static json_t *summarise(struct harness *harness, size_t length, double *times, 
     result = json_pack("{sI si sf sf sf}", "bytes", (json_int_t)length, "runs", runs,
                        "median_seconds", (times[runs / 2] + times[(runs - 1) / 2]) / 2,
                        "best_seconds", times[0], "cpu_seconds", harness->cpu / runs);
-    harness->test->describe(result);
+    if (harness->test->describe)
+        harness->test->describe(result);
     harness->cpu = 0;
     harness->reports = 0;
     return result;
@@ -202,7 +230,9 @@ static json_t *summarise(struct harness *harness, size_t length, double *times, 
 static bool measure(struct harness *harness, unsigned index, json_t *results)
 {
     size_t length = harness->sizes[index];
-    unsigned runs = harness->runs ? harness->runs : length <= 65536 ? 51 : 5;
+    unsigned runs = harness->runs                                ? harness->runs
+                    : length <= 65536 && !harness->test->repeats ? 51
+                                                                 : 5;
     double *times = calloc(runs, sizeof(*times)), cpu = 0, total = 0;
     bool good = times;
 
@@ -224,7 +254,8 @@ static bool measure(struct harness *harness, unsigned index, json_t *results)
 
 static bool measure_all(struct harness *harness)
 {
-    bool prints = !harness->job.rank, good = harness->test->set_up(&harness->job) || failed();
+    bool prints = !harness->job.rank,
+         good = !harness->test->set_up || harness->test->set_up(&harness->job) || failed();
     json_t *report = json_pack("{ss si s[] sO}", "test", harness->test->name, "members",
                                harness->job.size, "results", "carriers", harness->carriers);
 
@@ -242,39 +273,75 @@ static bool measure_all(struct harness *harness)
     return good;
 }
 
+/* *plain is what must be freed after the context. */
+static bool make_buffer(struct harness *harness, void **plain)
+{
+    struct perf_job *job = &harness->job;
+    struct iovec range = {NULL, harness->largest + sizeof(uint64_t)};
+    unsigned rights = FANWIRE_READ | FANWIRE_WRITE;
+
+    if (!harness->allocate && !(range.iov_base = *plain = malloc(range.iov_len))) {
+        cli_error("cannot allocate %s", cli_bytes((double)range.iov_len).text);
+        return false;
+    }
+    if (harness->allocate ? fanwire_region_allocate(job->context, range.iov_len, rights,
+                                                    &range.iov_base, &job->region)
+                          : fanwire_region_register(job->context, &range, 1, rights, &job->region))
+        return failed();
+    job->buffer =
+        memset(range.iov_base, 0xff, range.iov_len); /* page faults are not what is measured */
+    return true;
+}
+
 static int run_job(struct harness *harness)
 {
     struct perf_job *job = &harness->job;
-    fanwire_config *config;
+    fanwire_config *config = cli_config();
+    void *plain = NULL;
     bool good = false;
 
-    if (!(job->buffer = malloc(harness->largest + sizeof(uint64_t)))) {
-        cli_error("cannot allocate %s", cli_bytes((double)harness->largest).text);
+    fanwire_config_set_message_handler(config, on_message, harness);
+    if (!(job->context = cli_open(config)))
         return CLI_FAILED;
-    }
-    memset(job->buffer, 0xff, harness->largest); /* page faults are not what is measured */
+    job->rank = fanwire_rank(job->context);
+    job->size = fanwire_size(job->context);
     harness->carriers = json_object();
-    config = cli_config();
-    fanwire_config_set_message_handler(config, on_report, harness);
-    if ((job->context = cli_open(config))) {
-        job->rank = fanwire_rank(job->context);
-        job->size = fanwire_size(job->context);
-        good = measure_all(harness);
-        fanwire_close(job->context);
-    }
+    if (harness->test->pair && job->size != 2)
+        cli_error("%s takes 2 members, not %u", harness->test->name, job->size);
+    else
+        good = make_buffer(harness, &plain) && measure_all(harness);
+    fanwire_close(job->context);
     json_decref(harness->carriers);
-    free(job->buffer);
+    free(plain);
     return good ? 0 : CLI_FAILED;
+}
+
+static bool settle_sizes(struct harness *harness)
+{
+    const struct perf_test *test = harness->test;
+    char bulk[] = "16-64MiB", messages[] = "8-64KiB";
+
+    if (test->source == FANWIRE_NOBODY) {
+        harness->size_count = harness->largest = 0;
+        return add_size(harness, 0);
+    }
+    if (test->messages && harness->largest > FANWIRE_MAX_MESSAGE) {
+        cli_error("a message has at most %s", cli_bytes(FANWIRE_MAX_MESSAGE).text);
+        return false;
+    }
+    return harness->size_count || parse_sizes(harness, test->messages ? messages : bulk);
 }
 
 int cli_perf(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"sizes", required_argument, NULL, 's'},  {"runs", required_argument, NULL, 'n'},
-        {"warmup", required_argument, NULL, 'w'}, {"json", no_argument, NULL, 'j'},
-        {"help", no_argument, NULL, 'h'},         {NULL, 0, NULL, 0}};
+    static const struct option options[] = {{"sizes", required_argument, NULL, 's'},
+                                            {"runs", required_argument, NULL, 'n'},
+                                            {"warmup", required_argument, NULL, 'w'},
+                                            {"json", no_argument, NULL, 'j'},
+                                            {"allocate", no_argument, NULL, 'a'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {NULL, 0, NULL, 0}};
     struct harness harness = {.warmup = 1};
-    char default_sizes[] = "16-64MiB";
     int option;
 
     while ((option = getopt_long(argc, argv, "s:n:w:h", options, NULL)) != -1) {
@@ -283,6 +350,7 @@ int cli_perf(int argc, char **argv)
             return 0;
         }
         harness.as_json |= option == 'j';
+        harness.allocate |= option == 'a';
         if (option == '?' || (option == 's' && !parse_sizes(&harness, optarg)) ||
             (option == 'n' && !cli_number("--runs", optarg, 1, MAX_RUNS, &harness.runs)) ||
             (option == 'w' && !cli_number("--warmup", optarg, 0, MAX_RUNS, &harness.warmup)))
@@ -297,7 +365,5 @@ int cli_perf(int argc, char **argv)
         fputs(usage, stderr);
         return CLI_USAGE;
     }
-    if (!harness.size_count)
-        parse_sizes(&harness, default_sizes);
-    return run_job(&harness);
+    return settle_sizes(&harness) ? run_job(&harness) : CLI_USAGE;
 }

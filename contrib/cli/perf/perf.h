@@ -9,20 +9,29 @@
 struct perf_job {
     fanwire_context *context;
     uint32_t rank, size;
-    uint8_t *buffer; /* rank 0's is full of the pattern, which the others' must end up with */
+    uint8_t *buffer; /* the source's is full of the pattern, which the others' must end up with */
+    fanwire_region *region; /* of the buffer */
 };
 
 /* Calls that return false have left their reason in fanwire_last_error. */
 struct perf_test {
     const char *name;
-    bool (*set_up)(struct perf_job *job);
+    uint32_t source; /* the rank that has the data, or FANWIRE_NOBODY if there is none */
+    bool pair;       /* it takes two members */
+    bool repeats;    /* a run is many operations, unless they are large */
+    bool messages;   /* its sizes are limited as theirs are */
+
     /* The part that is timed, at rank 0. Every member runs it. */
-    bool (*run)(struct perf_job *job, size_t length);
+    bool (*run)(struct perf_job *job, size_t length, unsigned count);
+    /* The rest may be NULL. */
+    bool (*set_up)(struct perf_job *job);
+    /* Gets what the others send during set-up and runs. */
+    void (*message)(struct perf_job *job, const void *data, size_t length);
     /* At rank 0: adds what is worth knowing about the last run to a result. */
     void (*describe)(json_t *result);
 };
 
-extern const struct perf_test perf_mcast;
+extern const struct perf_test perf_mcast, perf_barrier, perf_put, perf_get, perf_send, perf_ping;
 
 /* report.c */
 /* What this member has sent so far, by transport and device. */

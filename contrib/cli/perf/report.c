@@ -51,7 +51,7 @@ void perf_print_heading(const json_t *report)
 {
     printf("%s, %lld members\n%10s %6s %12s %12s %12s %10s  %s\n",
            json_string_value(json_object_get(report, "test")), integer(report, "members"), "size",
-           "runs", "median (ms)", "best (ms)", "CPU (ms)", "MB/s", "plan");
+           "runs", "median (us)", "best (us)", "CPU (us)", "MB/s", "plan");
 }
 
 void perf_print_result(const json_t *result)
@@ -59,9 +59,9 @@ void perf_print_result(const json_t *result)
     const char *algorithm = json_string_value(json_object_get(result, "algorithm"));
     double bytes = real(result, "bytes"), median = real(result, "median_seconds");
 
-    printf("%10s %6lld %12.3f %12.3f %12.3f %10.1f  %s", cli_bytes(bytes).text,
-           integer(result, "runs"), median * 1e3, real(result, "best_seconds") * 1e3,
-           real(result, "cpu_seconds") * 1e3, bytes / median / 1e6, algorithm ? algorithm : "");
+    printf("%10s %6lld %12.2f %12.2f %12.2f %10.1f  %s", cli_bytes(bytes).text,
+           integer(result, "runs"), median * 1e6, real(result, "best_seconds") * 1e6,
+           real(result, "cpu_seconds") * 1e6, bytes / median / 1e6, algorithm ? algorithm : "");
     if (integer(result, "block_size"))
         printf(", %s", cli_bytes(real(result, "block_size")).text);
     putchar('\n');

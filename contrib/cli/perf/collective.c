@@ -1,4 +1,5 @@
-/* From the send until the sender knows that every member holds the object. */
+/* The tests of the whole job. A multicast is timed until its sender knows that every member holds
+ * it. */
 #include "perf.h"
 
 static fanwire_group *group;
@@ -19,8 +20,9 @@ static bool set_up(struct perf_job *job)
     return !fanwire_group_create(job->context, &params, &group) && !fanwire_group_flush(group);
 }
 
-static bool run(struct perf_job *job, size_t length)
+static bool broadcast(struct perf_job *job, size_t length, unsigned count)
 {
+    (void)count;
     return !fanwire_broadcast(group, job->buffer, length);
 }
 
@@ -33,4 +35,16 @@ static void describe(json_t *result)
     json_object_set_new(result, "block_size", json_integer((json_int_t)last.block_size));
 }
 
-const struct perf_test perf_mcast = {"mcast", set_up, run, describe};
+static bool meet(struct perf_job *job, size_t length, unsigned count)
+{
+    (void)length;
+    while (count--)
+        if (fanwire_barrier(job->context, NULL, 0))
+            return false;
+    return true;
+}
+
+const struct perf_test perf_mcast = {
+    .name = "mcast", .run = broadcast, .set_up = set_up, .describe = describe};
+const struct perf_test perf_barrier = {
+    .name = "barrier", .source = FANWIRE_NOBODY, .repeats = true, .run = meet};

@@ -1,0 +1,145 @@
+/* The tests of two members: put, get and messages. */
+#include "perf.h"
+
+#include <stdatomic.h>
+#include <string.h>
+
+static struct fanwire_handle remote;
+static fanwire_context *context;
+static uint32_t other;
+
+/* Completions and messages: how many there have been, and how many have been waited for. */
+static atomic_ulong events;
+static unsigned long awaited;
+static atomic_bool broken;
+
+static bool is_caught_up(void *user)
+{
+    struct fanwire_peer_info info = {.size = sizeof(info)};
+
+    (void)user;
+    return events >= awaited || broken || fanwire_peer_info(context, other, &info) || info.status;
+}
+
+/* If the other member has gone, one more call fails with the reason. */
+static bool await(unsigned count)
+{
+    awaited += count;
+    if (fanwire_wait(context, is_caught_up, NULL, -1))
+        return false;
+    if (events < awaited)
+        fanwire_send(context, other, NULL, 0);
+    return events >= awaited;
+}
+
+static bool meet(struct perf_job *job)
+{
+    context = job->context;
+    other = 1 - job->rank;
+    return true;
+}
+
+static void on_handle(struct perf_job *job, const void *data, size_t length)
+{
+    (void)job;
+    memcpy(&remote, data, length < sizeof(remote) ? length : sizeof(remote));
+    events++;
+}
+
+static bool share_region(struct perf_job *job)
+{
+    struct fanwire_handle handle;
+
+    fanwire_region_handle(job->region, &handle);
+    return meet(job) && !fanwire_send(context, other, &handle, sizeof(handle)) && await(1);
+}
+
+static void on_done(void *user, const struct fanwire_result *result)
+{
+    (void)user;
+    if (!result->status)
+        events++;
+    else if (!atomic_exchange(&broken, true))
+        cli_error("%s", result->message);
+}
+
+static bool access_remote(__typeof__(fanwire_put) *call, struct perf_job *job, size_t length,
+                          unsigned count)
+{
+    for (unsigned i = 0; i < count && !job->rank; i++)
+        if (call(job->region, 0, &remote, 0, length, on_done, NULL))
+            return false;
+    return job->rank || await(count);
+}
+
+static bool put(struct perf_job *job, size_t length, unsigned count)
+{
+    return access_remote(fanwire_put, job, length, count);
+}
+
+static bool get(struct perf_job *job, size_t length, unsigned count)
+{
+    return access_remote(fanwire_get, job, length, count);
+}
+
+static void on_data(struct perf_job *job, const void *data, size_t length)
+{
+    memcpy(job->buffer, data, length);
+    events++;
+}
+
+static bool post(const struct perf_job *job, size_t length)
+{
+    fanwire_status status;
+
+    while ((status = fanwire_send(context, other, job->buffer, length)) == FANWIRE_ERR_BUSY)
+        fanwire_progress(context);
+    return !status;
+}
+
+static bool stream(struct perf_job *job, size_t length, unsigned count)
+{
+    if (job->rank)
+        return await(count) && post(job, 0);
+    while (count--)
+        if (!post(job, length))
+            return false;
+    return await(1);
+}
+
+/* `count` is that of the messages, so one that is odd ends with an empty answer. */
+static bool ping(struct perf_job *job, size_t length, unsigned count)
+{
+    for (unsigned i = 0; i < count + count % 2; i++)
+        if (!(i % 2 == job->rank ? post(job, i < count ? length : 0) : await(1)))
+            return false;
+    return true;
+}
+
+const struct perf_test perf_put = {.name = "put",
+                                   .pair = true,
+                                   .repeats = true,
+                                   .run = put,
+                                   .set_up = share_region,
+                                   .message = on_handle};
+const struct perf_test perf_get = {.name = "get",
+                                   .source = 1,
+                                   .pair = true,
+                                   .repeats = true,
+                                   .run = get,
+                                   .set_up = share_region,
+                                   .message = on_handle};
+const struct perf_test perf_send = {.name = "send",
+                                    .pair = true,
+                                    .repeats = true,
+                                    .messages = true,
+                                    .run = stream,
+                                    .set_up = meet,
+                                    .message = on_data};
+const struct perf_test perf_ping = {.name = "ping",
+                                    .pair = true,
+                                    .repeats = true,
+                                    .messages = true,
+                                    .run = ping,
+                                    .set_up = meet,
+                                    .message = on_data};
