@@ -64,13 +64,13 @@ void fw_engine_prepare(struct fw_object *object)
     const struct fw_layout *layout = &object->group->layout;
 
     object->blocks = fw_plan_blocks(&object->plan, object->info.length);
-    object->by_ring = object->blocks && object->may_use_ring && layout->ring &&
-                      layout->circles[FW_WITHIN_HOST].count > 1;
+    object->info.ring = object->blocks && object->may_use_ring && layout->ring &&
+                        layout->circles[FW_WITHIN_HOST].count > 1;
     for (int level = 0; level < FW_LEVELS && object->blocks; level++) {
         const struct fw_circle *circle = &layout->circles[level];
         struct fw_cursor *cursor = &object->cursors[level];
 
-        if (circle->rank == FANWIRE_NOBODY || (level == FW_WITHIN_HOST && object->by_ring))
+        if (circle->rank == FANWIRE_NOBODY || (level == FW_WITHIN_HOST && object->info.ring))
             continue;
         cursor->schedule =
             (struct fw_schedule){object->plan.algorithm, circle->count, object->blocks};
@@ -103,7 +103,7 @@ static bool look_ahead(struct fw_object *object, enum fw_level level)
 
 bool fw_engine_forwards(struct fw_object *object)
 {
-    return (object->by_ring && leads_host(object->group) &&
+    return (object->info.ring && leads_host(object->group) &&
             object->ring_offset < object->info.length) ||
            look_ahead(object, FW_BETWEEN_HOSTS) || look_ahead(object, FW_WITHIN_HOST);
 }
@@ -175,7 +175,7 @@ fanwire_status fw_engine_expect(struct fw_object *object)
     fanwire_status status;
 
     object->missing = object->region ? object->info.length : 0;
-    if (object->by_ring && !leads_host(group)) {
+    if (object->info.ring && !leads_host(group)) {
         object->feeders[object->feeder_count++] = group->layout.circles[FW_WITHIN_HOST].ids[0];
         fw_group_peer(group, object->feeders[0]);
         return FANWIRE_OK;
@@ -320,7 +320,7 @@ static void run_level(fanwire_group *group, enum fw_level level)
     for (uint64_t id = *oldest; id < fw_min(end, *oldest + OBJECTS_IN_VIEW); id++) {
         struct fw_object *object = fw_group_object(group, id);
 
-        if (level == FW_WITHIN_HOST && object->by_ring && leads_host(group) &&
+        if (level == FW_WITHIN_HOST && object->info.ring && leads_host(group) &&
             !fw_ring_fill(object))
             return;
         send_blocks(object, level);

@@ -49,7 +49,7 @@ struct fw_object {
     } state;
     bool declined, failed, released;
     struct fw_plan plan;
-    bool may_use_ring, by_ring; /* in any host; in this one */
+    bool may_use_ring; /* in any host */
     fanwire_region *region;
     uint8_t *inline_copy;
 

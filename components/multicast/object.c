@@ -60,6 +60,7 @@ static void pass_on(struct fw_object *object, const void *inline_bytes)
     object->group->announced = object->info.id + 1;
     object->info.algorithm = object->plan.algorithm;
     object->info.block_size = object->plan.block_size;
+    object->info.hosts = object->group->layout.circles[FW_BETWEEN_HOSTS].count;
     fw_engine_prepare(object);
     fw_tell_announce(object, inline_bytes);
 }

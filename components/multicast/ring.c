@@ -121,7 +121,7 @@ static void get_slot(fanwire_group *group, struct fw_object *object, const struc
 
     if (!leader)
         return;
-    if (!object->by_ring || slot->offset != object->info.length - object->missing ||
+    if (!object->info.ring || slot->offset != object->info.length - object->missing ||
         slot->length > object->missing) {
         if (!ring->get.status)
             fw_peer_fail(leader, FANWIRE_ERR_PROTOCOL, "member %u filled its ring out of order",

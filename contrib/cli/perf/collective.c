@@ -28,10 +28,15 @@ static bool broadcast(struct perf_job *job, size_t length, unsigned count)
 
 static void describe(json_t *result)
 {
+    const char *algorithm;
+
     fanwire_group_flush(group);
-    json_object_set_new(
-        result, "algorithm",
-        json_string(last.block_size ? fanwire_algorithm_name(last.algorithm) : "inline"));
+    algorithm = last.block_size ? fanwire_algorithm_name(last.algorithm) : "inline";
+    if (last.ring && last.hosts == 1) {
+        algorithm = "ring";
+        last.block_size = 0;
+    }
+    json_object_set_new(result, "algorithm", json_string(algorithm));
     json_object_set_new(result, "block_size", json_integer((json_int_t)last.block_size));
 }
 

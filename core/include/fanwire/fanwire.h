@@ -307,6 +307,8 @@ struct fanwire_object {
     /* How it travels. The block size is 0 for an object that rides with its announcement. */
     enum fanwire_algorithm algorithm;
     uint64_t block_size;
+    uint32_t hosts; /* among which the algorithm runs */
+    bool ring;      /* inside this host it passes through shared memory instead */
 };
 
 struct fanwire_group_params {
