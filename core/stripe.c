@@ -31,13 +31,21 @@ bool fw_lane_in_use(const struct fw_lane *lane)
     return lane->link.state == FW_LINK_READY && (lane->agreed || !lane->index);
 }
 
-unsigned fw_rails_in_use(const struct fw_peer *peer)
+static bool may_get_rails(const struct fw_peer *peer)
+{
+    const struct fw_device *carrier = peer->lanes[0]->carrier;
+
+    return peer->context->may_stripe &&
+           !(carrier && carrier->info.capabilities & FANWIRE_CAP_SAME_HOST);
+}
+
+unsigned fw_rails_expected(const struct fw_peer *peer)
 {
     unsigned count = 0;
 
     for (unsigned i = 0; i < peer->lane_count; i++)
         count += fw_lane_in_use(peer->lanes[i]);
-    return fw_max(count, 1);
+    return fw_max(count, may_get_rails(peer) && peer->rails != FW_RAILS_SETTLED ? 2 : 1);
 }
 
 /* A faster lane sheds its load sooner and so is picked more often: no rate need be known. */
@@ -88,14 +96,6 @@ static void on_chunk_done(struct fw_transfer *transfer)
         return;
     free(chunk->stripes);
     whole->done(whole);
-}
-
-static bool may_get_rails(const struct fw_peer *peer)
-{
-    const struct fw_device *carrier = peer->lanes[0]->carrier;
-
-    return peer->context->may_stripe &&
-           !(carrier && carrier->info.capabilities & FANWIRE_CAP_SAME_HOST);
 }
 
 void fw_transfer_start(struct fw_peer *peer, struct fw_transfer *transfer)

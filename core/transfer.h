@@ -35,8 +35,8 @@ struct fw_transfer {
 /* stripe.c. Transfers are not ordered against each other, nor against messages. */
 void fw_transfer_start(struct fw_peer *peer, struct fw_transfer *transfer);
 bool fw_lane_in_use(const struct fw_lane *lane);
-/* How many lanes would share what is started now. */
-unsigned fw_rails_in_use(const struct fw_peer *peer);
+/* How many lanes a large transfer can expect to have. */
+unsigned fw_rails_expected(const struct fw_peer *peer);
 
 /* transfer.c */
 void fw_transfer_enqueue(struct fw_lane *lane, struct fw_transfer *transfer);

@@ -53,7 +53,7 @@ struct fw_plan fw_engine_plan(const fanwire_group *group, uint64_t length)
     if (peer) {
         cost.overhead =
             fmax(cost.overhead, FRAMES_PER_BLOCK * (double)peer->lanes[0]->channel.send_cost / 1e9);
-        cost.rails = fw_rails_in_use(peer);
+        cost.rails = fw_rails_expected(peer);
         cost.latency = (double)peer->lanes[0]->link.round_trip / 2e9;
     }
     return fw_plan_choose(&wish, &load, &cost);

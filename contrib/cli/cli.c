@@ -46,8 +46,11 @@ fanwire_config *cli_config(void)
 fanwire_context *cli_open(fanwire_config *config)
 {
     fanwire_context *context = NULL;
+    const char *rank = getenv("FANWIRE_RANK");
     struct rlimit files;
 
+    if (rank) /* the library may have something to say before it can be asked */
+        own_rank = strtoul(rank, NULL, 10);
     /* Rank 0 has a connection to every member, and the usual soft limit is 1024. */
     if (!getrlimit(RLIMIT_NOFILE, &files)) {
         files.rlim_cur = files.rlim_max;

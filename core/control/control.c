@@ -251,6 +251,8 @@ void fw_control_close(struct fw_control *control)
         fw_bell_ring(&control->bell);
         pthread_join(control->thread, NULL);
     }
+    while (!TAILQ_EMPTY(&control->connections)) /* callers that came after the goodbyes */
+        fw_control_step(control);
     if (control->worker)
         control->plugin->close(control->worker);
     while ((note = fw_control_take_note(control)))
