@@ -111,7 +111,7 @@ closed_directories_reach_a_user() {
 
 progress_is_shown_on_a_terminal() {
     noise src 10M
-    expect script -qec "'${top_builddir:?}/tests/unit/cast_slow' read src dst" screen </dev/null
+    expect script -qec "'${top_builddir:?}/tests/unit/cast_slow' read src dst" screen </dev/null >/dev/null
     expect grep -Eq '[0-9]+% .* of 10.0 MiB, [0-9.]+ .?i?B/s, 0:[0-9]{2} left' screen
     expect grep -q $'\e\\[Kcast 1 file' screen
 }

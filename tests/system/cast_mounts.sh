@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # A full disk, and a file system that like NFS is shared and has no O_TMPFILE. Needs bindfs.
 if [[ ${1:-} != private ]]; then
-    ((EUID)) && user=--map-root-user
-    exec unshare --mount ${user:-} bash "$0" private
+    ((EUID == 0)) || exec unshare --mount --map-root-user bash "$0" private
+    exec unshare --mount bash "$0" private
 fi
 # shellcheck source=tests/system/cast_common.sh
 . "${top_srcdir:?}/tests/system/cast_common.sh"

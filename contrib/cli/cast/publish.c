@@ -100,7 +100,7 @@ static void sync_batch(struct cast_publisher *p, uint64_t first, uint64_t end)
         }
         /* Before Linux 5.8, syncfs kept write errors to itself: ask each file. */
         if (synced && synced->device == place->device
-                ? sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE)
+                ? sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WAIT_AFTER)
                 : fsync(fd))
             fail(p, "write", item);
     }

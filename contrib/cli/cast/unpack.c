@@ -121,7 +121,7 @@ static int write_behind(struct cast_unpacker *u)
     if (end - u->flushed <= FLUSH_WINDOW)
         return 0;
     /* A write error that is reported here is not reported again by fsync. */
-    if (flush_range(u, u->flushed, end - FLUSH_WINDOW, SYNC_FILE_RANGE_WAIT_BEFORE))
+    if (flush_range(u, u->flushed, end - FLUSH_WINDOW, SYNC_FILE_RANGE_WAIT_AFTER))
         return -1;
     u->flushed = end - FLUSH_WINDOW;
     return 0;
