@@ -1,5 +1,5 @@
 /*
- * Connection management, for a provider that has no reliable datagrams of its own. An endpoint
+ * Connection management, for providers whose endpoints are connected. An endpoint
  * listens from the start, since its role is not known yet, and admits the holder of the token.
  */
 #include "libfabric.h"
@@ -8,9 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    MAX_PRIVATE_DATA = 256
-};
+enum { MAX_PRIVATE_DATA = 256 };
 
 int lf_listen(struct fanwire_ep *ep)
 {

@@ -1,14 +1,15 @@
 /*
- * The libfabric transport, on reliable datagram endpoints; with verbs, on connected ones.
+ * The libfabric transport: on connected endpoints with verbs and tcp, and on reliable datagram
+ * endpoints with the other providers.
  *
  * Each of our endpoints has one of the provider's to itself, because closing that is the only way
- * to make libfabric let go of a buffer. Small frames are copied into tagged messages, which are
- * sent against credits. Large payloads move by the adapter's writes and reads where those can be
- * fenced; elsewhere they are bulks: tagged messages of their own, received in place.
+ * to make libfabric let go of a buffer. Small frames are copied into messages, which are sent
+ * against credits. Large payloads move by the adapter's writes and reads where those can be fenced;
+ * elsewhere they are bulks: messages of their own, received in place.
  *
  * Posts never meet the provider's -FI_EAGAIN: requests wait in the endpoint's queue instead. Poll
  * first reads an endpoint's completion queue, which only marks requests, and then makes events of
- * them. That queue is not shared either: RxM's would go on using an endpoint that has been closed.
+ * them.
  */
 #ifndef FANWIRE_LIBFABRIC_H
 #define FANWIRE_LIBFABRIC_H
@@ -84,16 +85,16 @@ STAILQ_HEAD(lf_requests, lf_request);
 struct lf_output {
     struct lf_request messages[LF_WINDOW], signal, transfers[LF_TRANSFERS];
     struct lf_requests spare_messages, spare_transfers;
-    struct lf_requests queue;     /* for the provider to take */
-    struct lf_requests uncleared; /* bulks for which the peer is not ready */
-    struct lf_requests landed;    /* writes whose notice needs a credit */
-    struct lf_requests noticed;   /* and those whose notice the peer has yet to raise */
+    struct lf_requests queue;   /* for the provider to take */
+    struct lf_requests landed;  /* writes whose notice needs a credit */
+    struct lf_requests noticed; /* and those whose notice the peer has yet to raise */
     struct lf_requests done;
     struct lf_request *open; /* the last message of the queue, if it can take more records */
     uint32_t sequence;
-    uint32_t charged, consumed;   /* credits used, and got back */
-    uint32_t bulks, released;     /* announced, and cleared by the peer */
-    unsigned posted, staged;      /* in the provider's hands; bulks that leave from a copy */
+    uint32_t charged, consumed; /* credits used, and got back */
+    uint32_t bulks;
+    unsigned posted; /* requests in the provider's hands */
+    unsigned bulks_pending;
     bool signalling;              /* `signal` is in use */
     bool refused, worth_retrying; /* a post got FANWIRE_AGAIN; something has been freed since */
 };
@@ -111,7 +112,8 @@ struct lf_input {
     struct lf_requests ready;  /* messages that have been checked */
     uint32_t sequence;
     uint32_t arrived, consumed, reported; /* credits */
-    uint32_t bulks, cleared, reported_cleared;
+    uint32_t bulks;
+    unsigned bulks_pending;
     uint64_t frames;
     bool news_wanted;
 };
@@ -274,6 +276,7 @@ void lf_report_output(struct fanwire_ep *ep, struct lf_batch *batch);
 bool lf_abandon_output(struct fanwire_ep *ep, struct lf_batch *batch);
 
 /* post.c */
+bool lf_has_receives_to_post(const struct fanwire_ep *ep);
 void lf_flush_input(struct fanwire_ep *ep);
 void lf_flush_output(struct fanwire_ep *ep);
 

@@ -30,8 +30,8 @@ static const struct lf_provider providers[] = {
     /* IBV_WC_REM_ACCESS_ERR */
     {"verbs", LF_HARDWARE | LF_ADAPTER_KEYS | LF_CONNECTED, 1, BIT(10)},
     {"shm", LF_SHARED_MEMORY | LF_PEER_COPIES | LF_NO_WAIT, 5, 0},
-    {"tcp", LF_HOARDS, 2, 0},
-    {"net", LF_HOARDS | LF_NO_WAIT, 1, 0},
+    {"tcp", LF_CONNECTED | LF_STREAM, 2, 0},
+    {"net", LF_NO_WAIT, 1, 0},
     {"sockets", LF_IGNORED, 0, 0},
     {"udp", LF_IGNORED, 0, 0},
     {NULL, LF_PEER_COPIES | LF_NO_WAIT, 0, 0},
@@ -52,29 +52,16 @@ void lf_make_hints(struct fi_info *hints, enum fi_ep_type type)
     hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
 }
 
-/* The provider of "tcp;ofi_rxm" is tcp, under a layer. */
-static int base_length(const struct fi_info *info)
+static bool provider_is(const struct fi_info *info, const char *name)
 {
-    return (int)strcspn(info->fabric_attr->prov_name, ";");
-}
-
-static const char *layer_of(const struct fi_info *info)
-{
-    return info->fabric_attr->prov_name + base_length(info);
-}
-
-static bool base_is(const struct fi_info *info, const char *name)
-{
-    size_t length = base_length(info);
-
-    return strlen(name) == length && !strncmp(name, info->fabric_attr->prov_name, length);
+    return !strcmp(info->fabric_attr->prov_name, name);
 }
 
 const struct lf_provider *lf_provider_of(const struct fi_info *info)
 {
     const struct lf_provider *provider = providers;
 
-    while (provider->name && !base_is(info, provider->name))
+    while (provider->name && !provider_is(info, provider->name))
         provider++;
     return provider;
 }
@@ -86,11 +73,10 @@ void lf_device_name(const struct fi_info *info, char name[LF_NAME_SIZE])
 
     if (length > strlen("-rdm") && !strcmp(domain + length - strlen("-rdm"), "-rdm"))
         length -= strlen("-rdm");
-    if (base_is(info, domain))
+    if (provider_is(info, domain))
         snprintf(name, LF_NAME_SIZE, "%s", domain);
     else
-        snprintf(name, LF_NAME_SIZE, "%.*s:%.*s", (int)length, domain, base_length(info),
-                 info->fabric_attr->prov_name);
+        snprintf(name, LF_NAME_SIZE, "%.*s:%s", (int)length, domain, info->fabric_attr->prov_name);
 }
 
 static const struct sockaddr *ip_address(const struct fi_info *info, int family)
@@ -118,18 +104,20 @@ static bool is_connected(const struct fi_info *info)
     return info->ep_attr->type == FI_EP_MSG;
 }
 
-/* 0 for an entry that is of no use. Layers other than RxM do RMA in software over datagrams. */
+/*
+ * 0 for an entry that is of no use, such as the layered "tcp;ofi_rxm". RxM takes over 30 MiB for
+ * each endpoint, and crashes if one is closed while a message arrives.
+ */
 static int merit(const struct fi_info *info)
 {
     const struct sockaddr_in6 *v6 = (const void *)ip_address(info, AF_INET6);
-    const char *layer = layer_of(info);
     unsigned quirks = lf_provider_of(info)->quirks;
 
-    if (quirks & LF_IGNORED || is_connected(info) != !!(quirks & LF_CONNECTED) ||
-        info->ep_attr->protocol == FI_PROTO_RDMA_CM_IB_XRC ||
-        (*layer && strcmp(layer, ";ofi_rxm") != 0) || (v6 && IN6_IS_ADDR_LINKLOCAL(&v6->sin6_addr)))
+    if (quirks & LF_IGNORED || strchr(info->fabric_attr->prov_name, ';') ||
+        is_connected(info) != !!(quirks & LF_CONNECTED) ||
+        info->ep_attr->protocol == FI_PROTO_RDMA_CM_IB_XRC)
         return 0;
-    return 1 + !*layer + 2 * !v6;
+    return !v6 ? 2 : !IN6_IS_ADDR_LINKLOCAL(&v6->sin6_addr);
 }
 
 struct fi_info *lf_choose(struct fi_info *list, const char *name)
@@ -187,7 +175,7 @@ struct lf_traits lf_traits_of(const struct fi_info *info, bool fenced)
         .endpoint_keys = mode & FI_MR_ENDPOINT,
         .virtual_address = mode & FI_MR_VIRT_ADDR,
         .stage_sends = mode & FI_MR_LOCAL || provider->quirks & LF_PEER_COPIES,
-        .clear_bulks = provider->quirks & LF_HOARDS && !*layer_of(info),
+        .one_receive = provider->quirks & LF_STREAM,
         .message_size = message_size(info),
         .max_inline = message_size(info) - LF_MAX_OVERHEAD,
         .max_transfer = MIN(info->ep_attr->max_msg_size, MAX_TRANSFER),
@@ -195,9 +183,9 @@ struct lf_traits lf_traits_of(const struct fi_info *info, bool fenced)
         .key_mask = key_size && key_size < 8 ? (UINT64_C(1) << 8 * key_size) - 1 : UINT64_MAX,
     };
     uint32_t bulk = traits.stage_sends ? STAGED_PAYLOAD : BULK_PAYLOAD;
+    bool has_bulks = !traits.native && (!traits.connected || traits.one_receive);
 
-    traits.max_payload =
-        traits.native || traits.connected ? traits.max_inline : MIN(bulk, traits.max_transfer);
+    traits.max_payload = has_bulks ? MIN(bulk, traits.max_transfer) : traits.max_inline;
     return traits;
 }
 

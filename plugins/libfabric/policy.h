@@ -19,16 +19,12 @@ enum lf_quirk {
     LF_HARDWARE = 1 << 0,      /* it drives an RDMA adapter */
     LF_ADAPTER_KEYS = 1 << 1,  /* the adapter checks the key of every packet */
     LF_PEER_COPIES = 1 << 2,   /* a peer on this host may read a sender's memory by itself */
-    LF_HOARDS = 1 << 3,        /* it copies aside a message that comes before its receive */
+    LF_STREAM = 1 << 3,        /* a message waits in its socket until there is a receive for it */
     LF_NO_WAIT = 1 << 4,       /* it has no wait descriptor that can be relied on */
     LF_SHARED_MEMORY = 1 << 5, /* its endpoints are files, and it notices no death */
     LF_MAY_EMULATE = 1 << 6,   /* EFA: RMA may be done in software, or through shared memory */
     LF_MATCH_EVENTS = 1 << 7,  /* CXI: closing a registration waits for writers only on request */
-    /*
-     * Its connected endpoints are used. RxM, which makes datagrams of them, pins over 30 MiB for
-     * each endpoint, and crashes if one is closed while a message arrives.
-     */
-    LF_CONNECTED = 1 << 8,
+    LF_CONNECTED = 1 << 8,     /* its connected endpoints are used */
     LF_IGNORED = 1 << 9,
 };
 
@@ -48,7 +44,7 @@ struct lf_traits {
     bool endpoint_keys;   /* a registration serves one endpoint */
     bool virtual_address; /* remote memory is named by address, not by offset */
     bool stage_sends;     /* bulk payloads leave from a copy */
-    bool clear_bulks;     /* and only once their receive has been posted */
+    bool one_receive;     /* is posted at a time, so that a bulk needs no tag to find its place */
     uint32_t message_size;
     uint32_t max_inline; /* a larger payload travels apart from its header, as a bulk */
     uint32_t max_payload;

@@ -28,13 +28,12 @@ static ssize_t post_message(struct fanwire_ep *ep, struct lf_request *request)
     struct lf_input *in = &ep->in;
     ssize_t result;
 
-    lf_prefix_encode(request->data, &(struct lf_prefix){request->kind, ep->out.sequence,
-                                                        in->consumed, in->cleared});
+    lf_prefix_encode(request->data,
+                     &(struct lf_prefix){request->kind, ep->out.sequence, in->consumed});
     result = post_send(ep, request, ep->tag);
     if (!result) {
         ep->out.sequence++;
         in->reported = in->consumed;
-        in->reported_cleared = in->cleared;
         in->news_wanted = false;
     }
     return result;
@@ -91,16 +90,20 @@ static struct lf_request *post_first(struct fanwire_ep *ep, struct lf_requests *
     return result ? NULL : lf_take(queue);
 }
 
+bool lf_has_receives_to_post(const struct fanwire_ep *ep)
+{
+    return !STAILQ_EMPTY(&ep->in.queue) &&
+           (!ep->worker->traits.one_receive || STAILQ_EMPTY(&ep->in.posted));
+}
+
 void lf_flush_input(struct fanwire_ep *ep)
 {
     struct lf_input *in = &ep->in;
+    struct lf_request *request;
 
-    for (struct lf_request *request; (request = post_first(ep, &in->queue));) {
+    while (lf_has_receives_to_post(ep) && (request = post_first(ep, &in->queue)))
         if (request->job == LF_RECEIVE)
             STAILQ_INSERT_TAIL(&in->posted, request, link);
-        else
-            in->cleared++;
-    }
 }
 
 void lf_flush_output(struct fanwire_ep *ep)

@@ -11,6 +11,7 @@ enum {
     SHORTEST_NAP = 20000, /* nanoseconds */
     LONGEST_NAP = 16000000,
     NAPS_PER_IDLE_TIME = 64,
+    STREAMING_TIME = 500000,
 };
 
 static void note_error(struct fanwire_ep *ep, const struct fi_cq_err_entry *entry)
@@ -51,6 +52,7 @@ static void note_completion(const struct fi_cq_msg_entry *entry)
         lf_sent(request);
     } else if (entry->len == request->length) {
         request->finished = true;
+        request->ep->in.bulks_pending--;
     } else {
         lf_ep_fail(request->ep, FANWIRE_ERR_PROTOCOL, "the peer sent a short payload");
     }
@@ -164,7 +166,7 @@ static bool has_events(const struct fanwire_ep *ep)
 static bool needs_polling(const struct fanwire_ep *ep)
 {
     return ep->wait < 0 || ep->state == LF_CONNECTING || !ep->can_send ||
-           !STAILQ_EMPTY(&ep->out.queue) || !STAILQ_EMPTY(&ep->in.queue);
+           !STAILQ_EMPTY(&ep->out.queue) || lf_has_receives_to_post(ep);
 }
 
 /* A nap is a fraction of the time for which nothing has happened, so it delays by no more. */
@@ -191,12 +193,23 @@ static void set_timer(struct fanwire_worker *worker, uint64_t time)
     worker->timer_at = time;
 }
 
+/*
+ * A provider that copies does so only when polled, and in the middle of a bulk has nothing to show
+ * for it. On a link so fast that a wake-up would count, the next completion is not far off.
+ */
+static bool is_streaming(const struct fanwire_ep *ep)
+{
+    return (ep->in.bulks_pending || ep->out.bulks_pending) &&
+           ep->worker->now - ep->worker->active_at < STREAMING_TIME;
+}
+
 /* Not every fi_trywait looks at the queue itself. */
 static bool can_sleep(struct fanwire_ep *ep)
 {
     if (lf_is_up(ep)) {
         lf_advance_output(ep);
-        if ((ep->wait >= 0 && fi_trywait(ep->worker->fabric, &(struct fid *){&ep->cq->fid}, 1)) ||
+        if (is_streaming(ep) ||
+            (ep->wait >= 0 && fi_trywait(ep->worker->fabric, &(struct fid *){&ep->cq->fid}, 1)) ||
             harvest(ep))
             return false;
     }

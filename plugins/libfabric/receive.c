@@ -88,7 +88,8 @@ static bool admit_bulk(struct fanwire_ep *ep, struct lf_arrival *slot)
         lf_ep_fail(ep, FANWIRE_ERR_NO_MEMORY,
                    "no memory for a frame; the memlock limit may be too low (`ulimit -l`)");
     ep->in.frames++;
-    STAILQ_INSERT_TAIL(&ep->in.queue, bulk, link);
+    ep->in.bulks_pending++;
+    STAILQ_INSERT_HEAD(&ep->in.queue, bulk, link);
     return true;
 }
 

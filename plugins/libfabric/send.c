@@ -10,9 +10,8 @@ enum {
 void lf_output_init(struct fanwire_ep *ep, struct lf_buffer *buffer, uint8_t *bytes)
 {
     struct lf_output *out = &ep->out;
-    struct lf_requests *lists[] = {
-        &out->spare_messages, &out->spare_transfers, &out->queue, &out->uncleared,
-        &out->landed,         &out->noticed,         &out->done};
+    struct lf_requests *lists[] = {&out->spare_messages, &out->spare_transfers, &out->queue,
+                                   &out->landed,         &out->noticed,         &out->done};
 
     for (size_t i = 0; i < sizeof(lists) / sizeof(lists[0]); i++)
         STAILQ_INIT(lists[i]);
@@ -126,7 +125,8 @@ static fanwire_status send_bulk(struct fanwire_ep *ep, struct fanwire_op *op)
     struct lf_request *bulk, *message;
     fanwire_status status;
 
-    if (!has_credit(out) || STAILQ_EMPTY(&out->spare_transfers) || out->staged == MAX_STAGED)
+    if (!has_credit(out) || STAILQ_EMPTY(&out->spare_transfers) ||
+        (traits->stage_sends && out->bulks_pending == MAX_STAGED))
         return refuse(ep);
     bulk = new_transfer(ep, LF_SEND_BULK, op);
     if (traits->stage_sends) {
@@ -136,12 +136,12 @@ static fanwire_status send_bulk(struct fanwire_ep *ep, struct fanwire_op *op)
         }
         memcpy(bulk->data, op->data, op->length);
         bulk->op = NULL;
-        out->staged++;
     }
+    out->bulks_pending++;
     bulk->key = lf_bulk_tag(ep, out->bulks++);
     message = new_message(out, LF_BULK);
     message->length += lf_frame_encode(message->data + message->length, op, false);
-    STAILQ_INSERT_TAIL(traits->clear_bulks ? &out->uncleared : &out->queue, bulk, link);
+    STAILQ_INSERT_TAIL(&out->queue, bulk, link);
     lf_flush_output(ep);
     return traits->stage_sends ? FANWIRE_OK : FANWIRE_PENDING;
 }
@@ -231,8 +231,7 @@ bool lf_take_counts(struct fanwire_ep *ep, const struct lf_prefix *prefix)
 {
     struct lf_output *out = &ep->out;
 
-    if (prefix->consumed - out->consumed > out->charged - out->consumed ||
-        prefix->cleared - out->released > out->bulks - out->released)
+    if (prefix->consumed - out->consumed > out->charged - out->consumed)
         return false;
     out->worth_retrying |= out->consumed != prefix->consumed;
     out->consumed = prefix->consumed;
@@ -240,12 +239,6 @@ bool lf_take_counts(struct fanwire_ep *ep, const struct lf_prefix *prefix)
     while (!STAILQ_EMPTY(&out->noticed) &&
            (int32_t)(out->consumed - STAILQ_FIRST(&out->noticed)->credit) >= 0)
         finish_transfer(out, lf_take(&out->noticed));
-    for (; out->released != prefix->cleared; out->released++) {
-        struct lf_request *bulk = lf_take(&out->uncleared);
-
-        if (bulk)
-            STAILQ_INSERT_TAIL(&out->queue, bulk, link);
-    }
     return true;
 }
 
@@ -255,6 +248,7 @@ void lf_sent(struct lf_request *request)
     struct lf_output *out = &request->ep->out;
 
     out->posted--;
+    out->bulks_pending -= request->job == LF_SEND_BULK;
     if (request->buffer)
         request->buffer->readers--;
     if (request == &out->signal) {
@@ -265,7 +259,6 @@ void lf_sent(struct lf_request *request)
     } else if (request->op) {
         land(out, request);
     } else {
-        out->staged--;
         lf_stage_return(request);
         recycle_transfer(out, request);
     }
@@ -275,8 +268,7 @@ static bool has_news(const struct fanwire_ep *ep)
 {
     const struct lf_input *in = &ep->in;
 
-    return in->news_wanted || in->consumed - in->reported >= LF_WINDOW / 2 ||
-           (ep->worker->traits.clear_bulks && in->cleared != in->reported_cleared);
+    return in->news_wanted || in->consumed - in->reported >= LF_WINDOW / 2;
 }
 
 /* Sends the notices and signals that are due, and whatever was held back. */

@@ -26,7 +26,8 @@ static void watch_silence(struct fanwire_ep *ep, uint64_t now)
     }
 }
 
-/* RxM answers -FI_EAGAIN for ever while it tries to connect again. */
+/* A provider that hides its connections answers -FI_EAGAIN for as long as it tries to remake one.
+ */
 static void watch_stall(struct fanwire_ep *ep, uint64_t now)
 {
     struct lf_watch *watch = &ep->watch;

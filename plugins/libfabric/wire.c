@@ -29,14 +29,13 @@ void lf_prefix_encode(uint8_t *out, const struct lf_prefix *prefix)
     store(out, prefix->kind, 4);
     store(out + 4, prefix->sequence, 4);
     store(out + 8, prefix->consumed, 4);
-    store(out + 12, prefix->cleared, 4);
 }
 
 bool lf_prefix_decode(const uint8_t *in, size_t length, struct lf_prefix *prefix)
 {
     if (length < LF_PREFIX_SIZE || load(in, 4) > LF_BYE)
         return false;
-    *prefix = (struct lf_prefix){load(in, 4), load(in + 4, 4), load(in + 8, 4), load(in + 12, 4)};
+    *prefix = (struct lf_prefix){load(in, 4), load(in + 4, 4), load(in + 8, 4)};
     return true;
 }
 

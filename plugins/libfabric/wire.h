@@ -5,7 +5,7 @@
 #include <fanwire/plugin.h>
 
 enum {
-    LF_PREFIX_SIZE = 16,
+    LF_PREFIX_SIZE = 12,
     LF_RECORD_SIZE = 5, /* without the header and the payload */
     LF_MAX_OVERHEAD = LF_PREFIX_SIZE + LF_RECORD_SIZE + FANWIRE_MAX_HEADER,
     LF_MAX_NAME = 256,
@@ -27,7 +27,6 @@ struct lf_prefix {
     enum lf_kind kind;
     uint32_t sequence; /* messages before this one */
     uint32_t consumed; /* credits returned so far */
-    uint32_t cleared;  /* bulk payloads for which a receive has been posted */
 };
 
 struct lf_record {
