@@ -50,7 +50,7 @@ static void answer(struct fanwire_ep *ep, const struct fi_eq_cm_entry *request, 
     struct fi_info *info = request->info;
     int result;
 
-    if (ep->fid || size < sizeof(*request) + sizeof(ep->token) ||
+    if (!lf_is_up(ep) || ep->fid || size < sizeof(*request) + sizeof(ep->token) ||
         memcmp(request->data, ep->token, sizeof(ep->token)) != 0) {
         fi_reject(ep->listener, info->handle, NULL, 0);
     } else {
@@ -86,4 +86,13 @@ void lf_tend_connection(struct fanwire_ep *ep)
         ep->can_send = true;
     else if (kind == FI_SHUTDOWN)
         lf_ep_fail(ep, FANWIRE_ERR_PEER_FAILED, "the peer closed the connection");
+}
+
+/* A caller that is not turned away leaks its socket. One read accepts it, and the next hears it. */
+void lf_stop_listening(struct fanwire_ep *ep)
+{
+    for (int i = 0; i < 2 && ep->listener && ep->address.length; i++)
+        lf_tend_connection(ep);
+    LF_CLOSE(ep->listener);
+    LF_CLOSE(ep->eq);
 }

@@ -261,8 +261,7 @@ void lf_ep_stop(struct fanwire_ep *ep)
     if (ep->worker->traits.endpoint_keys)
         lf_deregister_all(ep);
     LF_CLOSE(ep->fid);
-    LF_CLOSE(ep->listener);
-    LF_CLOSE(ep->eq);
+    lf_stop_listening(ep);
     LF_CLOSE(ep->cq);
     ep->wait = -1;
 }

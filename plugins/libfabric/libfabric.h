@@ -262,6 +262,7 @@ void lf_ep_free(struct fanwire_ep *ep);
 int lf_listen(struct fanwire_ep *ep);
 fanwire_status lf_dial(struct fanwire_ep *ep);
 void lf_tend_connection(struct fanwire_ep *ep);
+void lf_stop_listening(struct fanwire_ep *ep);
 
 /* send.c */
 void lf_output_init(struct fanwire_ep *ep, struct lf_buffer *buffer, uint8_t *bytes);

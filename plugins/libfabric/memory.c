@@ -195,12 +195,13 @@ fanwire_status lf_rkey_export(struct fanwire_ep *ep, struct fanwire_mr *mr,
 {
     const struct fanwire_worker *worker = ep->worker;
     uint64_t base = worker->traits.virtual_address ? (uintptr_t)mr->address : 0;
-    struct fid_mr *fid;
+    struct fid_mr *fid = NULL;
     fanwire_status status;
 
     if (!ep->fid)
         return worker->host->fail(worker->host, FANWIRE_ERR_ABORTED, "%s", ep->reason);
-    if (!(status = lf_bind(mr, ep, &fid)))
+    status = lf_bind(mr, ep, &fid);
+    if (fid)
         lf_key_encode(key, &(struct fanwire_rkey){base, mr->length, fi_mr_key(fid), mr->rights});
     return status;
 }

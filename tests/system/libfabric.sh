@@ -20,8 +20,10 @@ conforms() {
     says '^ok .*closed_is_a_fence_for_sends'
 }
 
+# The provider offers no way to free a connection on which the caller has yet to speak.
 test_conformance_on_tcp() {
-    conforms lo:tcp
+    conforms lo:tcp ^close_works_before_connecting
+    ASAN_OPTIONS=detect_leaks=0 warm fanwire-conformance --device lo:tcp "$plugin" close_works_before_connecting
 }
 
 # The provider keeps the name of every endpoint that it has ever made.

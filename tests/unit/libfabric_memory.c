@@ -17,7 +17,7 @@ static struct registration registrations[8];
 static size_t count;
 static bool caches, refuses_to_bind;
 
-static struct fanwire_worker worker;
+static struct fanwire_worker owner;
 static struct fanwire_ep eps[2];
 static struct fid_ep fids[2];
 static char bytes[100];
@@ -59,9 +59,9 @@ static int mock_register(struct fid *fid, const void *address, size_t length, ui
     return 0;
 }
 
-fanwire_status lf_refused(const struct fanwire_worker *refuser, const char *action, int result)
+fanwire_status lf_refused(const struct fanwire_worker *worker, const char *action, int result)
 {
-    assert_true(refuser == &worker && *action && result < 0);
+    assert_true(worker == &owner && *action && result < 0);
     return FANWIRE_ERR_SYSTEM;
 }
 
@@ -73,11 +73,11 @@ static int set_up(void **state)
     (void)state;
     count = 0;
     caches = refuses_to_bind = false;
-    worker = (struct fanwire_worker){.domain = &domain,
-                                     .traits = {.native = true, .key_mask = UINT32_MAX},
-                                     .next_key = UINT32_MAX};
+    owner = (struct fanwire_worker){.domain = &domain,
+                                    .traits = {.native = true, .key_mask = UINT32_MAX},
+                                    .next_key = UINT32_MAX};
     for (int i = 0; i < 2; i++)
-        eps[i] = (struct fanwire_ep){.worker = &worker, .domain = &domain, .fid = &fids[i]};
+        eps[i] = (struct fanwire_ep){.worker = &owner, .domain = &domain, .fid = &fids[i]};
     return 0;
 }
 
@@ -87,7 +87,7 @@ static struct fanwire_mr *register_bytes(void)
         .address = bytes, .length = sizeof(bytes), .rights = FANWIRE_READ};
     struct fanwire_mr *mr = NULL;
 
-    assert_int_equal(lf_mr_reg(&worker, &memory, &mr), FANWIRE_OK);
+    assert_int_equal(lf_mr_reg(&owner, &memory, &mr), FANWIRE_OK);
     return mr;
 }
 
@@ -107,7 +107,7 @@ static void one_registration_serves_all_endpoints(void **state)
 
     (void)state;
     assert_int_equal(export(&eps[0], mr).base, 0);
-    worker.traits.virtual_address = true;
+    owner.traits.virtual_address = true;
     assert_int_equal(export(&eps[1], mr).base, (uintptr_t)bytes);
     lf_deregister_all(&eps[0]);
     assert_true(count == 1 && !registrations[0].bound && !registrations[0].closed);
@@ -120,7 +120,7 @@ static void each_endpoint_gets_its_own_when_the_provider_says_so(void **state)
     struct fanwire_mr *mr;
 
     (void)state;
-    worker.traits.endpoint_keys = true;
+    owner.traits.endpoint_keys = true;
     mr = register_bytes();
     assert_int_equal(count, 0);
     for (int i = 0; i < 4; i++) {
@@ -142,7 +142,7 @@ static void a_registration_that_cannot_be_bound_is_closed(void **state)
     struct fanwire_mr *mr;
 
     (void)state;
-    worker.traits.endpoint_keys = refuses_to_bind = true;
+    owner.traits.endpoint_keys = refuses_to_bind = true;
     mr = register_bytes();
     assert_int_equal(lf_rkey_export(&eps[0], mr, &blob), FANWIRE_ERR_SYSTEM);
     assert_true(registrations[0].closed);
@@ -152,9 +152,9 @@ static void a_registration_that_cannot_be_bound_is_closed(void **state)
 static void a_cache_is_found_out(void **state)
 {
     (void)state;
-    assert_false(lf_registrations_are_cached(&worker));
+    assert_false(lf_registrations_are_cached(&owner));
     caches = true;
-    assert_true(lf_registrations_are_cached(&worker));
+    assert_true(lf_registrations_are_cached(&owner));
     for (size_t i = 0; i < 4; i++)
         assert_true(registrations[i].closed);
 }

@@ -118,6 +118,7 @@ static void efa_writes_by_address_with_local_keys(void **state)
     assert_int_equal(device->max_transfer, 1 << 30);
     link.state = FI_LINK_DOWN;
     assert_non_null(strstr(describe(info, true)->unusable, "link is down"));
+    info->nic = NULL;
 }
 
 static void efa_that_emulates_sends_bulks_from_copies(void **state)
