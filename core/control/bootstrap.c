@@ -80,7 +80,8 @@ static fanwire_status add_line(struct fw_control *control, char *line)
     fanwire_status status = FANWIRE_OK;
     char *address;
 
-    line[strcspn(line, "#")] = '\0';
+    for (char *comment = line; (comment = strchr(comment, '#'));)
+        memset(comment, ' ', strcspn(comment, "\r\n"));
     while (!status && (address = strsep(&line, ", \t\r\n")))
         if (*address)
             status = member_set_addresses(control, control->member_count, address, 0);
@@ -119,6 +120,9 @@ static fanwire_status from_peers(struct fw_control *control)
     free(peers);
     if (status)
         return fw_fail(status, "FANWIRE_PEERS: %s", fanwire_last_error());
+    if (!control->member_count)
+        return fw_fail(FANWIRE_ERR_INVALID, "FANWIRE_PEERS is '%s', which lists no address",
+                       fw_text(control->env, FW_OPTION_PEERS));
     control->size = control->member_count;
     if (size->source >= control->env->values[FW_OPTION_PEERS].source &&
         size->number != control->size)

@@ -109,6 +109,7 @@ FANWIRE_ROOT=localhost:1|FANWIRE_ROOT needs FANWIRE_RANK
 FANWIRE_ROOT=localhost:1 FANWIRE_RANK=2 FANWIRE_SIZE=2|it must be 0 to 1
 FANWIRE_ROOT=localhost FANWIRE_RANK=0 FANWIRE_SIZE=2|FANWIRE_ROOT: .*expected host:port
 FANWIRE_ROOT=localhost:1 FANWIRE_PEERS=localhost:1|are both set
+FANWIRE_PEERS=@/dev/null FANWIRE_RANK=0|lists no address
 FANWIRE_PEERS=@missing FANWIRE_RANK=0|cannot read missing
 FANWIRE_PEERS=localhost:1 FANWIRE_RANK=0 FANWIRE_SIZE=2|FANWIRE_PEERS lists 1
 FANWIRE_PEERS=localhost:1 FANWIRE_RANK=0 FANWIRE_KEY_FILE=/dev/zero|must hold 16 to 4096 bytes
@@ -127,7 +128,7 @@ test_a_hostfile_and_a_key_file_work_as_an_editor_leaves_them() {
     printf '\xef\xbb\xbf a key of enough letters \r\n\r\n' | tee key1 >key2
     cat >member <<'SCRIPT'
 port=${FANWIRE_ROOT#*:}
-printf '\357\273\277# the hosts\r\nlocalhost:%s\r\n\r\n  127.0.0.2:%s  # second\r\n127.0.0.3:%s' \
+printf '\357\273\277# the hosts\r\nlocalhost:%s\r\n\r\n  127.0.0.2:%s  # second\r127.0.0.3:%s' \
     "$port" "$port" "$port" >"hosts$FANWIRE_RANK"
 unset FANWIRE_ROOT FANWIRE_KEY FANWIRE_SIZE
 FANWIRE_PEERS=@hosts$FANWIRE_RANK FANWIRE_KEY_FILE=key$FANWIRE_RANK exec fanwire perf mcast -s 1k
