@@ -28,6 +28,7 @@ static struct fixture {
     struct cast_error note;
 
     bool failing_disk;
+    bool old_kernel; /* on which linking a descriptor takes a privilege */
     unsigned links, early_links;
     bool synced[1024]; /* by descriptor */
 } t;
@@ -62,6 +63,9 @@ int syncfs(int fd)
 
 int linkat(int fd, const char *from, int directory, const char *name, int flags)
 {
+    errno = ENOENT;
+    if (t.old_kernel && flags & AT_EMPTY_PATH)
+        return -1;
     t.links += fd >= 0;
     t.early_links += fd >= 0 && !t.synced[fd];
     return (int)syscall(SYS_linkat, fd, from, directory, name, flags);
@@ -175,6 +179,22 @@ static void small_files_share_segments_and_are_synced_before_they_are_named(void
     assert_int_equal(t.source.files, files);
     assert_int_equal(t.source.bytes, bytes);
     assert_int_equal(bytes, 299 * 300 / 2);
+}
+
+static void an_old_kernel_links_through_proc(void **state)
+{
+    struct stat st;
+
+    (void)state;
+    write_file("src/a", 10);
+    assert_int_equal(symlink("a", "src/s"), 0);
+    assert_int_equal(link("src/s", "src/t"), 0);
+    prepare("dst");
+    t.old_kernel = true;
+    assert_int_equal(run(), 0);
+    assert_int_equal(size_of("dst/a"), 10);
+    assert_int_equal(lstat("dst/t", &st), 0);
+    assert_true(S_ISLNK(st.st_mode) && st.st_nlink == 2);
 }
 
 static void nothing_is_named_if_the_sync_fails(void **state)
@@ -369,6 +389,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         IN_DIRECTORY(small_files_share_segments_and_are_synced_before_they_are_named),
+        IN_DIRECTORY(an_old_kernel_links_through_proc),
         IN_DIRECTORY(nothing_is_named_if_the_sync_fails),
         IN_DIRECTORY(a_damaged_file_does_not_replace_the_old_one),
         IN_DIRECTORY(a_file_that_changes_while_it_is_read_fails_alone),

@@ -234,7 +234,7 @@ static void mutations_with_right_checksums_are_refused_or_safe(void **state)
     for (int round = 0; round < 20000; round++) {
         size_t length = encode(sample, COUNT(sample));
 
-        for (int i = 0; i <= round % 4; i++)
+        for (int i = 0; length && i <= round % 4; i++)
             stream[(size_t)rand_r(&seed) % length] = telling[rand_r(&seed) % sizeof(telling)];
         forge_checksums();
         whole += decode(length) == COUNT(sample);

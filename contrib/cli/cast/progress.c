@@ -13,13 +13,11 @@
 static const double INTERVAL = 0.19; /* seconds between updates, at least */
 static const double SMOOTHING = 3;   /* seconds that the rate looks back, roughly */
 
-static bool on_screen; /* under the lock of stderr */
-
+/* Even on other ranks, which may share rank 0's terminal. */
 static void erase(void)
 {
-    if (on_screen)
+    if (isatty(STDERR_FILENO))
         fputs(ERASE, stderr);
-    on_screen = false;
 }
 
 void cast_say(const char *format, ...)
@@ -42,10 +40,7 @@ static void draw(const char *line)
     struct winsize window;
     int width = !ioctl(STDERR_FILENO, TIOCGWINSZ, &window) && window.ws_col ? window.ws_col : 80;
 
-    flockfile(stderr);
     fprintf(stderr, "%.*s" ERASE "\r", width - 1, line);
-    on_screen = true;
-    funlockfile(stderr);
 }
 
 /* On a thread of its own, so that the first byte need not wait for a count of the whole tree. */
@@ -127,7 +122,5 @@ void cast_progress_stop(struct cast_progress *progress)
         return;
     pthread_join(progress->measurer, NULL);
     progress->source = NULL;
-    flockfile(stderr);
     erase();
-    funlockfile(stderr);
 }
