@@ -176,6 +176,8 @@ fanwire_status fw_engine_expect(struct fw_object *object)
 
     object->missing = object->region ? object->info.length : 0;
     if (object->info.ring && !leads_host(group)) {
+        /* Even if declined: the ring stalls for everyone unless we pass over each of its slots. */
+        object->missing = object->info.length;
         object->feeders[object->feeder_count++] = group->layout.circles[FW_WITHIN_HOST].ids[0];
         fw_group_peer(group, object->feeders[0]);
         return FANWIRE_OK;

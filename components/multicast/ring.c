@@ -148,8 +148,9 @@ void fw_ring_empty(fanwire_group *group)
         const struct fw_slot *slot = &ring->slots[ring->emptied % FW_RING_SLOTS];
         struct fw_object *object = fw_group_object(group, slot->object);
 
-        if (slot->object >= group->finished && slot->object < group->stop_at &&
-            !(object && object->declined)) {
+        if (object && object->declined) {
+            object->missing -= fw_min(slot->length, object->missing);
+        } else if (slot->object >= group->finished && slot->object < group->stop_at) {
             if (object && object->state == FW_OBJECT_RUNNING)
                 get_slot(group, object, slot);
             return;

@@ -491,6 +491,33 @@ static void a_relay_may_leave_from_its_callback_before_the_others_are_done(void 
     job_run(5, leaving_early, NULL);
 }
 
+/* The object is several times the size of a host's ring, and is taken after the other has left. */
+static void declining_and_leaving(const void *argument)
+{
+    const size_t length = 12 * MIB;
+    fanwire_context *context = job_open(NULL, NULL);
+    fanwire_group *group = create(context, (params){0});
+
+    (void)argument;
+    if (job_rank == 2) {
+        EXPECT(FANWIRE_ERR_MISMATCH, fanwire_broadcast(group, NULL, 0));
+        fanwire_group_destroy(group);
+        job_board->counters[0]++;
+    } else if (job_rank) {
+        job_await(0, 1);
+        broadcast_and_check(group, false, length, 1);
+    } else {
+        broadcast_and_check(group, true, length, 1);
+    }
+    job_close(context);
+}
+
+static void a_member_that_declines_and_leaves_holds_nobody_up(void **state)
+{
+    (void)state;
+    job_run(3, declining_and_leaving, NULL);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -503,6 +530,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(the_source_may_be_read_only),
         cmocka_unit_test(each_mistake_has_its_error_and_the_context_goes_on),
         cmocka_unit_test(a_relay_may_leave_from_its_callback_before_the_others_are_done),
+        cmocka_unit_test(a_member_that_declines_and_leaves_holds_nobody_up),
     };
 
     return job_main(tests, COUNT(tests), argc, argv);
