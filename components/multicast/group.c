@@ -6,6 +6,12 @@ enum {
     CARD_SIZE = 8 + 1 + 8 + 4, /* what each member adds to the allgather */
 };
 
+struct card {
+    struct fw_placement place;
+    uint64_t nonce;
+    uint32_t depth;
+};
+
 struct fw_neighbour *fw_group_neighbour(fanwire_group *group, uint32_t id)
 {
     for (unsigned i = 0; i < group->neighbour_count; i++)
@@ -201,8 +207,20 @@ static void write_card(const fanwire_group *group, struct fw_writer *card)
 {
     fw_write64(card, group->context->self->host);
     fw_write8(card, fw_can_map(group->context));
-    fw_write64(card, fw_random_id(&group->context->env));
+    fw_write64(card, group->nonce);
     fw_write32(card, group->depth);
+}
+
+static struct card read_card(const uint8_t *cards, uint32_t rank)
+{
+    struct fw_reader in = fw_reader(cards + (size_t)rank * CARD_SIZE, CARD_SIZE);
+    struct card card;
+
+    card.place.host = fw_read64(&in);
+    card.place.can_map = fw_read8(&in);
+    card.nonce = fw_read64(&in);
+    card.depth = fw_read32(&in);
+    return card;
 }
 
 static fanwire_status read_cards(fanwire_group *group, const uint8_t *cards)
@@ -210,31 +228,24 @@ static fanwire_status read_cards(fanwire_group *group, const uint8_t *cards)
     const struct fw_roster *roster = &group->roster;
     struct fw_placement *places = malloc(roster->count * sizeof(*places));
     fanwire_status status = FANWIRE_OK;
-    uint64_t instance = 0;
-    uint32_t depth = 0;
+    struct card sender = read_card(cards, 0);
 
-    for (uint32_t i = roster->count; places && i--;) { /* the sender's comes last, and stays */
-        struct fw_reader card = fw_reader(cards + (size_t)i * CARD_SIZE, CARD_SIZE);
-
-        places[i].host = fw_read64(&card);
-        places[i].can_map = fw_read8(&card);
-        instance = fw_read64(&card);
-        depth = fw_read32(&card);
-    }
+    for (uint32_t i = 0; places && i < roster->count; i++)
+        places[i] = read_card(cards, i).place;
     if (!places ||
         !fw_layout_init(&group->layout, roster->ids, places, roster->count, roster->rank))
         status = fw_no_memory();
-    else if (!instance || !depth || depth > FANWIRE_MAX_DEPTH)
+    else if (!sender.nonce || !sender.depth || sender.depth > FANWIRE_MAX_DEPTH)
         status = fw_fail(FANWIRE_ERR_PROTOCOL, "the sender's settings are malformed");
     else if (!fw_group_sends(group))
-        status = make_queue(group, depth);
+        status = make_queue(group, sender.depth);
     if (!status)
-        group->instance = instance;
+        group->instance = sender.nonce;
     free(places);
     return status;
 }
 
-static void meet_neighbours(fanwire_group *group)
+static void meet_neighbours(fanwire_group *group, const uint8_t *cards)
 {
     const struct fw_layout *layout = &group->layout;
 
@@ -243,8 +254,9 @@ static void meet_neighbours(fanwire_group *group)
         group->neighbours[group->neighbour_count++].id = layout->children[i];
     if (layout->parent != FANWIRE_NOBODY)
         group->neighbours[group->neighbour_count++].id = layout->parent;
-    for (unsigned i = 0; i < group->neighbour_count; i++)
-        fw_tell_hello(group, group->neighbours[i].id);
+    for (uint32_t rank = 0; rank < group->roster.count; rank++)
+        if (fw_group_neighbour(group, group->roster.ids[rank]))
+            fw_tell_hello(group, group->roster.ids[rank], read_card(cards, rank).nonce);
 }
 
 /*
@@ -279,7 +291,7 @@ static void on_formed(void *user, const uint8_t *cards, const struct fw_fault *f
     else if ((status = read_cards(group, cards)))
         fw_group_give_up(group, status);
     else
-        meet_neighbours(group);
+        meet_neighbours(group, cards);
     fw_group_catch_up(group);
     for (unsigned i = 0; i < group->neighbour_count; i++) {
         const struct fw_peer *peer = fw_peer_get(group->context, group->neighbours[i].id);
@@ -316,6 +328,7 @@ fanwire_status fw_group_new(fanwire_context *context, const struct fanwire_group
                              .context = context,
                              .namesake = namesake,
                              .params = *params,
+                             .nonce = fw_random_id(&context->env),
                              .task.run = advance,
                              .failure.run = call_failure,
                              .stop_at = FW_NEVER,

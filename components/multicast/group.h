@@ -116,7 +116,8 @@ struct fanwire_group {
 
     struct fw_allgather *forming;
     TAILQ_HEAD(, fw_early) early;
-    uint64_t instance; /* the sender's random name for it; 0 until it has formed */
+    uint64_t nonce;    /* our random name for it, which tells it from its namesakes */
+    uint64_t instance; /* the sender's; 0 until it has formed */
     struct fw_layout layout;
     struct fw_neighbour neighbours[FW_MAX_NEIGHBOURS]; /* the children, then any parent */
     unsigned neighbour_count;
@@ -195,7 +196,7 @@ void fw_group_end_callback(fanwire_group *group, bool made);
 struct fanwire_result fw_group_result(const fanwire_group *group, char message[FW_MESSAGE_SIZE]);
 
 /* protocol.c */
-void fw_tell_hello(fanwire_group *group, uint32_t to);
+void fw_tell_hello(fanwire_group *group, uint32_t to, uint64_t its_nonce);
 void fw_tell_announce(const struct fw_object *object, const void *inline_bytes);
 void fw_tell_ready(const struct fw_object *object, uint32_t to);
 void fw_tell_done(fanwire_group *group);

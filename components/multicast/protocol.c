@@ -45,11 +45,12 @@ static void tell(fanwire_group *group, uint32_t to, const struct fw_writer *head
     post(peer, head, body, length);
 }
 
-void fw_tell_hello(fanwire_group *group, uint32_t to)
+void fw_tell_hello(fanwire_group *group, uint32_t to, uint64_t its_nonce)
 {
     struct fw_writer head = FW_WRITER(FW_MAX_HEAD);
 
     begin(&head, HELLO, group->number, group->instance);
+    fw_write64(&head, its_nonce);
     tell(group, to, &head, NULL, 0);
 }
 
@@ -308,6 +309,9 @@ bool fw_multicast_receive(struct fw_peer *peer, struct fw_reader *head, struct f
     for (fanwire_group *group = newest; group; group = group->namesake)
         if (group->instance == instance)
             return handle(group, kind, peer->id, head, body) && !head->bad;
+    /* The greeter may not join our next group of this number until it has heard of the last. */
+    if (kind == HELLO && newest && fw_read64(head) != newest->nonce)
+        newest = NULL;
     if (newest && newest->forming)
         return keep_for_later(newest, peer->id, &whole, body);
     if (kind == HELLO)

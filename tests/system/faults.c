@@ -188,6 +188,31 @@ static void every_waiter_hears_of_a_member_that_leaves(void **state)
         job_run(4, leaving_while_needed, &leaver);
 }
 
+static void leaving_and_returning(const void *argument)
+{
+    fanwire_context *context = job_open(NULL, "timeout", "1h", NULL);
+    fanwire_group *group;
+
+    (void)argument;
+    job_await(READY, job_rank ? 0 : 1);
+    OK(fanwire_group_create(context, NULL, &group));
+    if (!job_rank) { /* it forms, with what the other sent before leaving */
+        EXPECT(FANWIRE_ERR_PEER_LEFT, fanwire_broadcast(group, NULL, 0));
+        check_names(fanwire_last_error(), 1);
+    }
+    fanwire_group_destroy(group);
+    OK(fanwire_group_create(context, NULL, &group));
+    job_board->counters[READY]++;
+    OK(fanwire_broadcast(group, NULL, 0));
+    job_close(context);
+}
+
+static void a_member_that_is_forming_the_next_group_has_left_the_last(void **state)
+{
+    (void)state;
+    job_run(2, leaving_and_returning, NULL);
+}
+
 static void slow_completion(void *user, const struct fanwire_object *object,
                             const struct fanwire_result *result)
 {
@@ -265,6 +290,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_frozen_member_is_named_and_touches_nothing_when_it_wakes),
         cmocka_unit_test(a_death_before_the_group_forms_is_named),
         cmocka_unit_test(every_waiter_hears_of_a_member_that_leaves),
+        cmocka_unit_test(a_member_that_is_forming_the_next_group_has_left_the_last),
         cmocka_unit_test(a_member_that_computes_or_dwells_in_a_callback_is_not_suspected),
         cmocka_unit_test(a_fork_neither_spoils_a_transfer_nor_hides_a_death),
     };
