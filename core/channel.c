@@ -390,6 +390,7 @@ static bool receive(struct fw_lane *lane, const struct fanwire_frame *frame)
     }
     if (header.kind == FW_FRAME_ACK)
         return true;
+    lane->link.strikes = 0;
     if (!is_piece(header.kind)) {
         if (!fw_inbox_arrive(&channel->inbox, header.position, frame->payload_length))
             return false;

@@ -317,6 +317,40 @@ static void messages_arrive_once_and_in_order_even_if_the_sender_closes(void **s
     job_run(3, chatting, NULL);
 }
 
+static void count_message(void *user, uint32_t from, const void *data, size_t length)
+{
+    (void)user;
+    (void)from;
+    (void)data;
+    (void)length;
+    job_board->counters[FIRST]++;
+}
+
+static void listening(const void *argument)
+{
+    enum { ROUNDS = 1500 };
+    fanwire_config *config = fanwire_config_new();
+    fanwire_context *context;
+
+    (void)argument;
+    fanwire_config_set_message_handler(config, count_message, NULL);
+    context = job_open(config, NULL);
+    for (int i = 0; job_rank && i < ROUNDS; i++) {
+        OK(fanwire_send(context, 0, "", 0));
+        for (; job_board->counters[FIRST] == i; usleep(50))
+            OK(job_peer(context, 0).status);
+    }
+    job_await(FIRST, ROUNDS);
+    job_close(context);
+}
+
+/* Where endpoints break, only the arrivals show that the route works. */
+static void messages_keep_reaching_a_member_that_sends_none(void **state)
+{
+    (void)state;
+    job_run(2, listening, NULL);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -326,6 +360,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(freeing_a_region_fences_a_frozen_writer),
         cmocka_unit_test(an_operation_ends_when_its_target_dies),
         cmocka_unit_test(messages_arrive_once_and_in_order_even_if_the_sender_closes),
+        cmocka_unit_test(messages_keep_reaching_a_member_that_sends_none),
     };
 
     return job_main(tests, COUNT(tests), argc, argv);
