@@ -151,9 +151,10 @@ void fw_send_piece(struct fw_lane *lane, unsigned kind, const struct fw_writer *
 
 void fw_channel_hurry(struct fw_lane *lane)
 {
-    lane->channel.hurry = lane->channel.hurried != lane->channel.queued;
-    if (lane->channel.hurry)
-        fw_peer_touch(lane->peer);
+    if (lane->channel.hurry || lane->channel.hurried == lane->channel.queued)
+        return;
+    lane->channel.hurry = true;
+    fw_peer_touch(lane->peer);
 }
 
 /* Samples err only upward, through preemption and queues: fall at once, and rise slowly when idle.

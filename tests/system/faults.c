@@ -1,6 +1,8 @@
 /* Members that die, freeze, leave or are merely busy. */
 #include "job.h"
 
+#include <time.h>
+
 enum { LENGTH = 12 * MIB, UNTOUCHED = 0xee };
 enum { READY, FAILED, CHECKED, WOKEN };
 
@@ -248,6 +250,28 @@ static void a_member_that_computes_or_dwells_in_a_callback_is_not_suspected(void
     job_run(3, computing, NULL);
 }
 
+/* The other is alive but makes no progress, so that no endpoint comes about. */
+static void closing_on_a_busy_peer(const void *argument)
+{
+    fanwire_context *context =
+        job_open(NULL, "timeout", job_short_timeout(), "progress", "manual", NULL);
+    clock_t before = clock();
+
+    (void)argument;
+    job_await(CHECKED, (int)job_rank);
+    if (!job_rank)
+        OK(fanwire_send(context, 1, "", 0));
+    job_close(context);
+    CHECK(job_rank || (double)(clock() - before) / CLOCKS_PER_SEC < job_short_seconds() / 4);
+    job_board->counters[CHECKED]++;
+}
+
+static void a_member_sleeps_while_it_waits_to_close(void **state)
+{
+    (void)state;
+    job_run(2, closing_on_a_busy_peer, NULL);
+}
+
 static void forking(const void *argument)
 {
     fanwire_context *context = job_open(NULL, "timeout", job_short_timeout(), NULL);
@@ -292,6 +316,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(every_waiter_hears_of_a_member_that_leaves),
         cmocka_unit_test(a_member_that_is_forming_the_next_group_has_left_the_last),
         cmocka_unit_test(a_member_that_computes_or_dwells_in_a_callback_is_not_suspected),
+        cmocka_unit_test(a_member_sleeps_while_it_waits_to_close),
         cmocka_unit_test(a_fork_neither_spoils_a_transfer_nor_hides_a_death),
     };
 
