@@ -254,11 +254,7 @@ fanwire_status ib_refresh_port(struct fanwire_worker *worker)
 {
     const char *why = probe(worker->context, &worker->settings, &worker->port);
 
-    if (why)
-        return worker->host->fail(worker->host, FANWIRE_ERR_UNSUPPORTED, "%s:%d: %s",
-                                  ibv_get_device_name(worker->context->device), worker->port.number,
-                                  why);
-    return FANWIRE_OK;
+    return why ? worker->host->fail(worker->host, FANWIRE_ERR_UNSUPPORTED, "%s", why) : FANWIRE_OK;
 }
 
 /* The number of the port if `name` is one of this adapter's, and otherwise 0. */
