@@ -1,4 +1,4 @@
-EXTRA_DIST += tests/system/ibverbs.sh tests/system/ibverbs_guest.sh tests/tools/softroce
+EXTRA_DIST += tests/system/ibverbs.sh tests/system/ibverbs_guest.sh
 
 if WITH_IBVERBS
 plugin_LTLIBRARIES += plugins/libfanwire_ibverbs.la

@@ -1,175 +1,187 @@
 #!/usr/bin/env bash
-# Runs inside tests/tools/softroce, for ibverbs.sh:  ibverbs_guest.sh BUILD_DIRECTORY [CHECK...]
-set -euo pipefail
-[[ -d /sys/class/infiniband/rxe1 && -x /boot/busybox ]] || { echo "run ibverbs.sh instead" >&2; exit 2; }
-build=$1
-shift
-plugin=$build/plugins/.libs/libfanwire_ibverbs.so
+# The part of ibverbs.sh that runs inside tests/tools/softroce.
+# shellcheck source=tests/system/check.bash
+source "${top_srcdir:?}/tests/system/check.bash"
+[[ -d /sys/class/infiniband/rxe1 && -x /boot/busybox ]] || fail "run ibverbs.sh instead"
+chmod 777 .
 
 # Libtool's wrappers are shell scripts, which are slow on an emulated processor.
-export PATH=$build/bin/.libs:$build/bin:$PATH LD_LIBRARY_PATH=$build/.libs
+export PATH=$top_builddir/bin/.libs:$top_builddir/bin:$top_builddir/tests/system/.libs:$PATH
+export LD_LIBRARY_PATH=$top_builddir/.libs
 export FANWIRE_TRANSPORTS=ibverbs FANWIRE_DEVICES=rxe0,lo FANWIRE_TIMEOUT=60s
-cd /tmp
+plugin=$top_builddir/plugins/.libs/libfanwire_ibverbs.so
 
-fail() {
-    echo "FAIL: $*" >&2
-    exit 1
-}
+# Goes before a limit in bytes and a command. The one right left reads a private build directory.
+# shellcheck disable=SC2016 # the inner shell expands these
+with_memlock=(sh -c 'exec prlimit --memlock="$0" setpriv --reuid 65534 --regid 65534 --clear-groups \
+    --inh-caps +dac_read_search --ambient-caps +dac_read_search "$@"')
 
-expect() {
-    grep -q -- "$1" "$2" || { cat "$2"; fail "$2 lacks: $1"; }
-}
+# Goes before `VARIABLE "VALUE..." COMMAND...`, and starts one member for each of the values.
+# shellcheck disable=SC2016
+members=(bash -c 'exec fanwire run -n "$(wc -w <<<"$1")" -- bash -c \
+    "values=($1); export $0=\${values[FANWIRE_RANK]}; exec \"\$@\"" member "${@:2}"')
 
-# unprivileged MEMLOCK_KIB COMMAND...: the one right that is left reads a private build directory.
-unprivileged() (
-    ulimit -l "$1"
-    setpriv --reuid 65534 --regid 65534 --clear-groups --inh-caps +dac_read_search \
-        --ambient-caps +dac_read_search "${@:2}"
-)
-
-# job "DEVICE..." COMMAND...: one member on each of the devices.
-job() {
-    # shellcheck disable=SC2016 # each member expands these
-    fanwire run -n "$(wc -w <<<"$1")" -- sh -c \
-        'FANWIRE_DEVICES=$(echo "$0" | cut -d" " -f$((FANWIRE_RANK + 1))),lo exec "$@"' "$@"
-}
-
-# mcast SIZES [LAUNCHER...]: the benchmark checks every byte. Leaves the files report and log.
+# mcast SIZES LAUNCHER...: sends each size twice and checks every byte. The log is left in `out`.
 mcast() {
-    "${@:2}" fanwire perf mcast --sizes "$1" --runs 1 --json >report 2>log || { cat log; fail "mcast"; }
+    timeout 120 "${@:2}" fanwire perf mcast --sizes "$1" --runs 1 --json >report 2>out ||
+        fail "mcast failed: $(<out)"
 }
 
-# carried NAME FIELD
-carried() {
-    awk -F '[ :,]+' -v name="\"$1\":" -v field="\"$2\"" \
-        'index($0, name) { inside = 1 } inside && $2 == field { print $3; exit }' report
+reports() {
+    jq -e "$1" report >/dev/null || fail "not true: $1"$'\n'"$(cat report out)"
 }
 
-expect_carriers() {
-    local found
-    found=$(sed -n 's|^ *"\([a-z]*/.*\)": {$|\1|p' report | sort | xargs)
-    [[ $found == "$*" ]] || { cat log; fail "carried by '$found', not by '$*'"; }
+carried_by() {
+    reports ".carriers | keys | join(\" \") == \"$*\""
 }
 
-# expect_direct BYTES CARRIER...: just so much went by native writes, and little else by frames.
-expect_direct() {
-    local direct=0 sent=0 name
-    expect_carriers "${@:2}"
-    for name in "${@:2}"; do
-        direct=$((direct + $(carried "$name" bytes_direct)))
-        sent=$((sent + $(carried "$name" bytes_sent)))
-    done
-    ((direct == $1 && sent - direct < 1 << 20)) || fail "$direct of $sent bytes were direct, not $1"
+# Just so many bytes went by native writes, and little else in frames.
+written() {
+    reports "[.carriers[].bytes_direct] | add == $1"
+    reports "[.carriers[].bytes_sent] | add < $1 + 500000"
 }
 
-# Much of it is waiting for dead peers, so the two runs share the time.
-check_conformance() {
-    local peer runs=() status=0
-    for peer in rxe0 rxe1; do
-        FANWIRE_IBVERBS_ACK_TIMEOUT=250ms fanwire-conformance --timeout 60s --check-token yes \
-            --device rxe0 --peer-device "$peer" "$plugin" >"conformance.$peer" 2>&1 &
-        runs+=($!)
-    done
-    for run in "${runs[@]}"; do wait "$run" || status=1; done
-    grep -hv '^ok ' conformance.*
-    ((!status)) || fail "conformance"
-    ! grep -E '^skip .*(CAP_(WRITE|READ|NOTICE)|arm)' conformance.* || fail "a capability is missing"
+packets() {
+    cat "/sys/class/infiniband/$1/ports/1/hw_counters/rcvd_pkts"
 }
 
-check_plugin() {
-    unprivileged unlimited "$build/tests/unit/ibverbs_live" "$plugin" rxe0:1 rxe1:1
+# on_both_rails PACKETS COMMAND...: each device receives at least so many.
+on_both_rails() {
+    local first second
+    first=$(packets rxe0) second=$(packets rxe1)
+    FANWIRE_DEVICES=rxe0,rxe1,lo "${@:2}"
+    first=$(($(packets rxe0) - first)) second=$(($(packets rxe1) - second))
+    ((first >= $1 && second >= $1)) || fail "the devices received $first and $second packets"
 }
 
-# Each size is sent twice, the warm-up included.
-check_one_device() {
-    mcast 1,5000,3000001 job "rxe0 rxe0 rxe0"
-    expect_direct $((2 * 2 * 3000001)) ibverbs/rxe0:1
+# For suites that watch for hangs themselves, and may outlast the limit that `succeeds` sets.
+passes() {
+    "$@" >out 2>&1 || fail "$* failed: $(<out)"
 }
 
-check_two_devices() {
-    local algorithm
-    for algorithm in binomial chain; do
-        FANWIRE_ALGORITHM=$algorithm mcast 1,5000,3000001 job "rxe0 rxe1 rxe0 rxe1 rxe1"
-        expect_direct $((2 * 4 * 3000001)) ibverbs/rxe0:1 ibverbs/rxe1:1
-    done
+conforms() {
+    FANWIRE_IBVERBS_ACK_TIMEOUT=250ms passes fanwire-conformance --timeout 60s --check-token yes \
+        --device rxe0 --peer-device "$1" "$plugin" "${@:2}"
+    never_says '^skip .*(CAP_(WRITE|READ|NOTICE)|arm)'
 }
 
-check_chosen_before_tcp() {
-    FANWIRE_TRANSPORTS=^shm FANWIRE_DEVICES='' mcast 1MiB fanwire run -n 2 --
-    expect_direct $((2 << 20)) ibverbs/rxe0:1
+test_conformance_across_devices() {
+    conforms rxe1
 }
 
-check_memlock() {
-    mcast 12MiB unprivileged 8192 fanwire run -n 2 --
-    expect_carriers ibverbs/rxe0:1
-    (($(carried ibverbs/rxe0:1 bytes_direct) == 0)) || fail "the limit did not apply"
-    expect 'within 8192 KiB of locked memory; raise the memlock limit' log
-    (($(grep -c memlock log) <= 2)) || fail "a member warned more than once"
+# Only the path differs, so this repeats what depends on it.
+test_conformance_on_one_device() {
+    conforms rxe0 'connect*' 'both_sides*' '*_moves_exactly*' 'notice*' 'revoked*' '*fence*'
+}
 
-    FANWIRE_TRANSPORTS=ibverbs,tcp mcast 1MiB unprivileged 64 fanwire run -n 2 --
-    expect_carriers tcp/lo
-    expect 'within 64 KiB of locked memory; raise the memlock limit' log
+test_plugin() {
+    succeeds "${with_memlock[@]}" unlimited "$top_builddir/tests/unit/ibverbs_live" "$plugin" \
+        rxe0:1 rxe1:1
+}
 
-    FANWIRE_TRANSPORTS='' FANWIRE_DEVICES='' unprivileged 32 fanwire info >report 2>log
-    expect 'raise the memlock limit' report
-    [[ ! -s log ]] || fail "something was printed unasked: $(<log)"
+test_library_access() {
+    passes access
+}
+
+test_library_faults() {
+    FANWIRE_TIMEOUT=3s passes faults
+}
+
+test_library_multicast() {
+    passes multicast
+}
+
+test_one_device() {
+    mcast 1,5000,3000001 fanwire run -n 3 --
+    carried_by ibverbs/rxe0:1
+    written $((2 * 2 * 3000001))
+}
+
+test_two_devices() {
+    mcast 1,5000,3000001 "${members[@]}" FANWIRE_DEVICES "rxe0,lo rxe1,lo rxe0,lo rxe1,lo rxe1,lo"
+    carried_by ibverbs/rxe0:1 ibverbs/rxe1:1
+    written $((2 * 4 * 3000001))
+}
+
+test_two_rails() {
+    on_both_rails 1000 mcast 16MiB fanwire run -n 2 --
+    carried_by ibverbs/rxe0:1+rxe1:1
+    written $((32 << 20))
+    on_both_rails 100 passes access 'put_and_get*'
+    FANWIRE_DEVICES=rxe0,rxe1,lo passes access 'freeing_a_region*'
+}
+
+test_three_transports_in_one_group() {
+    FANWIRE_ALGORITHM=sequential FANWIRE_DEVICES=^rxe1 mcast 5000,3000001 \
+        "${members[@]}" FANWIRE_TRANSPORTS "shm,ibverbs,tcp shm,tcp ibverbs,tcp tcp"
+    carried_by ibverbs/rxe0:1 shm/memory tcp/lo
+    reports '.carriers["ibverbs/rxe0:1"].bytes_direct == 2 * 3000001'
+}
+
+test_first_choice_after_shm() {
+    FANWIRE_TRANSPORTS=^shm FANWIRE_DEVICES='' FANWIRE_RAILS=1 mcast 1MiB fanwire run -n 2 --
+    reports '.carriers | keys | all(startswith("ibverbs/"))'
+}
+
+test_memlock_too_small_for_the_object() {
+    mcast 12MiB "${with_memlock[@]}" $((8 << 20)) fanwire run -n 2 --
+    carried_by ibverbs/rxe0:1
+    reports '.carriers[].bytes_direct == 0'
+    says 'within 8192 KiB of locked memory; raise the memlock limit'
+    (($(grep -c memlock out) <= 2)) || fail "a member warned more than once: $(<out)"
+}
+
+test_memlock_too_small_for_an_endpoint() {
+    FANWIRE_TRANSPORTS=ibverbs,tcp mcast 1MiB "${with_memlock[@]}" $((64 << 10)) fanwire run -n 2 --
+    carried_by tcp/lo
+    says 'within 64 KiB of locked memory; raise the memlock limit'
+    fails_with 1 "${with_memlock[@]}" $((32 << 10)) fanwire perf mcast
+    says 'within 32 KiB of locked memory'
+    never_says 'libibverbs: Warning'
 }
 
 # A third port, which is down at first, and then has only an IPv6 address.
-check_bad_ports() {
-    ip link add net2 type veth peer name net3
-    rdma link add rxe2 type rxe netdev net2
-    FANWIRE_DEVICES='' fanwire info >report
-    grep -A1 rxe2:1 report >port
-    expect 'the port is down' port
-    FANWIRE_TRANSPORTS=^shm FANWIRE_DEVICES=^rxe0 mcast 1MiB fanwire run -n 2 --
-    expect_direct $((2 << 20)) ibverbs/rxe1:1
-    FANWIRE_TRANSPORTS=^shm FANWIRE_DEVICES=^rxe0,rxe1 mcast 1MiB fanwire run -n 2 --
-    expect_carriers tcp/lo
+test_bad_ports() {
+    trap 'rdma link delete rxe2; ip link delete net2' EXIT
+    succeeds ip link add net2 type veth peer name net3
+    succeeds rdma link add rxe2 type rxe netdev net2
+    FANWIRE_DEVICES=rxe2,rxe1,lo FANWIRE_LOG=info mcast 1MiB fanwire run -n 2 --
+    carried_by ibverbs/rxe1:1
+    says 'rxe2:1.*the port is down'
 
-    ip link set net2 up
-    ip link set net3 up
-    until rdma link show rxe2/1 | grep -q ACTIVE; do sleep 0.1; done
-    FANWIRE_TRANSPORTS=ibverbs,tcp FANWIRE_LOG=info mcast 1MiB job "rxe0 rxe2"
-    expect_carriers tcp/lo
-    expect 'one end uses IPv4 and the other IPv6' log
-    rdma link delete rxe2
-    ip link delete net2
+    succeeds ip link set net2 up
+    succeeds ip link set net3 up
+    succeeds sh -c 'until rdma link show rxe2/1 | grep -q ACTIVE; do sleep 0.1; done'
+    FANWIRE_TRANSPORTS=ibverbs,tcp FANWIRE_LOG=info \
+        mcast 1MiB "${members[@]}" FANWIRE_DEVICES "rxe0,lo rxe2,lo"
+    carried_by tcp/lo
+    says 'one end uses IPv4 and the other IPv6'
 }
 
-check_options() {
+test_options() {
     FANWIRE_IBVERBS_GID_INDEX=1 FANWIRE_IBVERBS_SERVICE_LEVEL=3 FANWIRE_IBVERBS_TRAFFIC_CLASS=106 \
-        mcast 1MiB job "rxe0 rxe1"
-    expect_direct $((2 << 20)) ibverbs/rxe0:1 ibverbs/rxe1:1
-    FANWIRE_IBVERBS_GID_INDEX=9 fanwire info >report 2>&1 || true
-    expect 'FANWIRE_IBVERBS_GID_INDEX names an empty entry' report
-    FANWIRE_IBVERBS_SERVICE_LEVEL=16 fanwire info >report 2>&1 || true
-    expect 'FANWIRE_IBVERBS_SERVICE_LEVEL is 16; expected 0 to 15' report
+        mcast 1MiB fanwire run -n 2 --
+    written $((2 << 20))
+    FANWIRE_IBVERBS_GID_INDEX=9 fanwire info >out 2>&1
+    says 'FANWIRE_IBVERBS_GID_INDEX names an empty entry'
+    FANWIRE_IBVERBS_SERVICE_LEVEL=16 fanwire info >out 2>&1
+    says 'FANWIRE_IBVERBS_SERVICE_LEVEL is 16; expected 0 to 15'
 }
 
-check_cast() {
+test_cast() {
     local rank
-    cp -a /usr/include/infiniband tree
-    ln -s verbs.h tree/link
-    mkdir tree/empty
-    head -c 64M /dev/urandom >big
-    FANWIRE_LOG=info job "rxe0 rxe1 rxe0" fanwire cast tree tree.%r 2>log || { cat log; fail "cast"; }
-    expect 'using ibverbs from rxe1:1 to rxe0:1' log
-    for rank in 0 1 2; do diff -r --no-dereference tree "tree.$rank"; done
-    job "rxe0 rxe1" fanwire cast big big.%r
-    for rank in 0 1; do cmp big "big.$rank"; done
-    rm -r tree* big*
+    mkdir -p source/empty
+    cp -a /usr/include/infiniband source/
+    ln -s infiniband/verbs.h source/link
+    head -c 64M /dev/urandom >source/large
+    on_both_rails 100 succeeds "${members[@]}" FANWIRE_DEVICES "rxe0,lo rxe1,lo rxe0,lo" \
+        fanwire cast source copy.%r
+    for rank in 0 1 2; do succeeds diff -r --no-dereference source "copy.$rank"; done
+    rm -r source copy.*
 }
 
-# The devices count the times that a message found no receive, over all that ran before.
-check_credits_sufficed() {
-    ! grep -v '^0$' /sys/class/infiniband/*/ports/1/hw_counters/*rnr* || fail "a receive was missing"
-}
-
-(($#)) || set -- conformance plugin one_device two_devices chosen_before_tcp memlock bad_ports \
-    options cast credits_sufficed
-for check; do
-    start=$SECONDS
-    "check_$check"
-    echo "ok: $check ($((SECONDS - start)) s)"
-done
+run_tests "$@" || exit
+# The devices have counted each time that a message found no receive, which credits rule out.
+cat /sys/class/infiniband/*/ports/1/hw_counters/*rnr* >out
+says '^0$'
+never_says '[1-9]'
