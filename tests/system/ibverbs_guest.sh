@@ -45,13 +45,13 @@ packets() {
     cat "/sys/class/infiniband/$1/ports/1/hw_counters/rcvd_pkts"
 }
 
-# on_both_rails PACKETS COMMAND...: each device receives at least so many.
+# on_both_rails COMMAND...: each device receives far more packets than connecting takes.
 on_both_rails() {
     local first second
     first=$(packets rxe0) second=$(packets rxe1)
-    FANWIRE_DEVICES=rxe0,rxe1,lo "${@:2}"
+    FANWIRE_DEVICES=rxe0,rxe1,lo "$@"
     first=$(($(packets rxe0) - first)) second=$(($(packets rxe1) - second))
-    ((first >= $1 && second >= $1)) || fail "the devices received $first and $second packets"
+    ((first >= 200 && second >= 200)) || fail "the devices received $first and $second packets"
 }
 
 # For suites that watch for hangs themselves, and may outlast the limit that `succeeds` sets.
@@ -103,12 +103,12 @@ test_two_devices() {
     written $((2 * 4 * 3000001))
 }
 
+# The second rail is connected while data flows, so a short job might end without it.
 test_two_rails() {
-    on_both_rails 1000 mcast 16MiB fanwire run -n 2 --
+    on_both_rails mcast 16MiB fanwire run -n 2 --
     carried_by ibverbs/rxe0:1+rxe1:1
     written $((32 << 20))
-    on_both_rails 100 passes access 'put_and_get*'
-    FANWIRE_DEVICES=rxe0,rxe1,lo passes access 'freeing_a_region*'
+    on_both_rails passes access
 }
 
 test_three_transports_in_one_group() {
@@ -135,7 +135,7 @@ test_memlock_too_small_for_an_endpoint() {
     FANWIRE_TRANSPORTS=ibverbs,tcp mcast 1MiB "${with_memlock[@]}" $((64 << 10)) fanwire run -n 2 --
     carried_by tcp/lo
     says 'within 64 KiB of locked memory; raise the memlock limit'
-    fails_with 1 "${with_memlock[@]}" $((32 << 10)) fanwire perf mcast
+    fails_with 2 "${with_memlock[@]}" $((32 << 10)) fanwire-conformance "$plugin"
     says 'within 32 KiB of locked memory'
     never_says 'libibverbs: Warning'
 }
@@ -174,7 +174,7 @@ test_cast() {
     cp -a /usr/include/infiniband source/
     ln -s infiniband/verbs.h source/link
     head -c 64M /dev/urandom >source/large
-    on_both_rails 100 succeeds "${members[@]}" FANWIRE_DEVICES "rxe0,lo rxe1,lo rxe0,lo" \
+    on_both_rails succeeds "${members[@]}" FANWIRE_DEVICES "rxe0,lo rxe1,lo rxe0,lo" \
         fanwire cast source copy.%r
     for rank in 0 1 2; do succeeds diff -r --no-dereference source "copy.$rank"; done
     rm -r source copy.*
