@@ -192,6 +192,8 @@ fanwire_status fw_engine_expect(struct fw_object *object)
 
         if (peer && object->region)
             fw_key_offer(peer, object->region);
+        else if (peer)
+            peer->owed = true; /* it waits for our answer, or at least for our goodbye */
         fw_tell_ready(object, object->feeders[i]);
     }
     return FANWIRE_OK;
@@ -287,10 +289,15 @@ static void start_put(struct fw_object *object, enum fw_level level, const struc
 
 static const struct fw_target *find_target(const struct fw_object *object, uint32_t id)
 {
+    static const struct fw_target unwanted = {0};
+    const struct fw_peer *peer;
+
     for (size_t i = 0; i < object->target_count; i++)
         if (object->targets[i].id == id)
             return &object->targets[i];
-    return NULL;
+    /* One that has declined may have left before we got round to hearing it. */
+    peer = fw_idmap_find(&object->group->context->peers_by_id, id);
+    return peer && peer->status == FANWIRE_ERR_PEER_LEFT ? &unwanted : NULL;
 }
 
 static void send_blocks(struct fw_object *object, enum fw_level level)

@@ -277,6 +277,7 @@ static void consider_loss(fanwire_group *group, const struct fw_peer *peer)
         if (object->missing && fw_engine_is_fed_by(object, peer->id))
             fw_group_peer(group, peer->id);
     }
+    fw_group_touch(group);
 }
 
 static void on_formed(void *user, const uint8_t *cards, const struct fw_fault *fault)

@@ -272,6 +272,37 @@ static void a_member_sleeps_while_it_waits_to_close(void **state)
     job_run(2, closing_on_a_busy_peer, NULL);
 }
 
+/* Of six members, 0 and 3 need no endpoint to each other until 3 answers an object. */
+static void declining_to_a_busy_feeder(const void *argument)
+{
+    fanwire_context *context = job_open(NULL, "timeout", job_short_timeout(), "algorithm",
+                                        "sequential", "progress", job_rank ? "" : "manual", NULL);
+    uint8_t *data = job_pattern(MIB, job_rank);
+    fanwire_group *group;
+
+    (void)argument;
+    OK(fanwire_group_create(context, NULL, &group));
+    OK(fanwire_broadcast(group, NULL, 0));
+    if (job_rank) {
+        EXPECT(job_rank == 3 ? FANWIRE_ERR_MISMATCH : FANWIRE_OK,
+               fanwire_broadcast(group, data, MIB - (job_rank == 3)));
+        CHECK(job_rank == 3 || job_has_pattern(data, MIB, 0));
+    } else {
+        OK(fanwire_group_send(group, &(struct iovec){data, MIB}, 1, 0, NULL));
+        job_await(CHECKED, 1);
+        OK(fanwire_group_flush(group));
+    }
+    job_close(context);
+    job_board->counters[CHECKED]++;
+    free(data);
+}
+
+static void a_member_may_decline_and_leave_before_its_feeder_listens(void **state)
+{
+    (void)state;
+    job_run(6, declining_to_a_busy_feeder, NULL);
+}
+
 static void forking(const void *argument)
 {
     fanwire_context *context = job_open(NULL, "timeout", job_short_timeout(), NULL);
@@ -317,6 +348,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_member_that_is_forming_the_next_group_has_left_the_last),
         cmocka_unit_test(a_member_that_computes_or_dwells_in_a_callback_is_not_suspected),
         cmocka_unit_test(a_member_sleeps_while_it_waits_to_close),
+        cmocka_unit_test(a_member_may_decline_and_leave_before_its_feeder_listens),
         cmocka_unit_test(a_fork_neither_spoils_a_transfer_nor_hides_a_death),
     };
 
