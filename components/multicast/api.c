@@ -56,10 +56,7 @@ void fanwire_group_destroy(fanwire_group *group)
         return;
     context = group->context;
     fw_enter(context);
-    if (group->leaving) /* from a callback that the first destroy is running */
-        group->muted = true;
-    else
-        fw_group_destroy(group);
+    fw_group_destroy(group);
     fw_leave(context, FANWIRE_OK);
 }
 

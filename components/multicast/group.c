@@ -373,8 +373,12 @@ void fw_group_destroy(fanwire_group *group)
     uint64_t stop_at = group->next;
     struct fw_fault fault;
 
-    group->leaving = true;
     group->muted = fw_in_callback(group->context);
+    if (group->leaving) { /* from a callback that the first destroy is running */
+        fw_wait(group->context, has_let_go, group);
+        return;
+    }
+    group->leaving = true;
     for (uint64_t id = group->finished; id < group->next; id++)
         if (!fw_group_object(group, id)->declined)
             stop_at = group->finished;

@@ -303,6 +303,64 @@ static void a_member_may_decline_and_leave_before_its_feeder_listens(void **stat
     job_run(6, declining_to_a_busy_feeder, NULL);
 }
 
+static void take_the_second(void *user, const struct fanwire_object *object)
+{
+    const struct watch *watch = user;
+
+    if (!object->id)
+        return;
+    OK(fanwire_group_accept(object->group, 1, &(struct iovec){watch->data, LENGTH}, 1, NULL));
+    job_await(FAILED, 1);
+    usleep(100000); /* a destroy that does not wait has then returned */
+}
+
+static void destroy_and_free(void *user, const struct fanwire_object *object,
+                             const struct fanwire_result *result)
+{
+    struct watch *watch = user;
+
+    CHECK(result->status);
+    if (!job_rank)
+        job_board->counters[FAILED]++;
+    fanwire_group_destroy(object->group);
+    free(watch->data);
+    watch->over = true;
+}
+
+static void destroying_within_close(const void *argument)
+{
+    static struct watch watch;
+    struct fanwire_group_params params = {.size = sizeof(params),
+                                          .algorithm = FANWIRE_ALGORITHM_CHAIN,
+                                          .block_size = LENGTH,
+                                          .incoming = take_the_second,
+                                          .completion = destroy_and_free,
+                                          .user = &watch};
+    fanwire_context *context = job_open(NULL, NULL);
+    fanwire_group *group;
+
+    (void)argument;
+    watch.data = job_pattern(LENGTH, job_rank);
+    OK(fanwire_group_create(context, &params, &group));
+    if (job_rank) {
+        job_wait_for(context, &watch.over);
+    } else {
+        OK(fanwire_group_send(group, NULL, 0, 0, NULL));
+        OK(fanwire_group_send(group, &(struct iovec){watch.data, LENGTH}, 1, 0, NULL));
+        while (job_peer(context, 1).bytes_sent < KIB)
+            usleep(500);
+    }
+    job_close(context);
+    CHECK(watch.over);
+}
+
+/* A sanitizer sees it if the second object's source is read after the first one's completion. */
+static void a_destroy_from_a_callback_of_close_waits_for_all_memory(void **state)
+{
+    (void)state;
+    job_run(2, destroying_within_close, NULL);
+}
+
 static void forking(const void *argument)
 {
     fanwire_context *context = job_open(NULL, "timeout", job_short_timeout(), NULL);
@@ -349,6 +407,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_member_that_computes_or_dwells_in_a_callback_is_not_suspected),
         cmocka_unit_test(a_member_sleeps_while_it_waits_to_close),
         cmocka_unit_test(a_member_may_decline_and_leave_before_its_feeder_listens),
+        cmocka_unit_test(a_destroy_from_a_callback_of_close_waits_for_all_memory),
         cmocka_unit_test(a_fork_neither_spoils_a_transfer_nor_hides_a_death),
     };
 
