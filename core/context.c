@@ -124,10 +124,26 @@ static bool all_is_confirmed(void *argument)
     return confirmed;
 }
 
-/* Gives up when the peers, though alive, have taken nothing for a whole timeout. */
-static void deliver_the_rest(fanwire_context *context)
+/* A peer that has yet to confirm something of the caller's, with a thread of its own or without. */
+static const struct fw_peer *find_creditor(const fanwire_context *context, bool threaded)
+{
+    const struct fw_peer *peer;
+
+    TAILQ_FOREACH (peer, &context->peers, all)
+        if (peer->owed && peer->threaded == threaded && has_unconfirmed(peer))
+            break;
+    return peer;
+}
+
+/*
+ * A live peer with a thread will take what it is owed, however long its callback runs. One without
+ * may be waiting for this call to return, so it is given up once nothing has moved for a whole
+ * timeout. Returns such a peer's id, or FANWIRE_NOBODY.
+ */
+static uint32_t deliver_the_rest(fanwire_context *context)
 {
     const struct fw_env *env = &context->env;
+    const struct fw_peer *peer;
     uint64_t deliveries;
 
     fw_wait(context, none_owed_is_absent, context);
@@ -136,7 +152,9 @@ static void deliver_the_rest(fanwire_context *context)
         deliveries = context->deliveries;
     while (!fw_wait_until(context, all_is_confirmed, context,
                           fw_now(env) + fw_number(env, FW_OPTION_TIMEOUT)) &&
-           deliveries != context->deliveries);
+           (deliveries != context->deliveries || find_creditor(context, true)));
+    peer = find_creditor(context, false);
+    return peer ? peer->id : FANWIRE_NOBODY;
 }
 
 static bool has_left(void *argument)
@@ -162,6 +180,8 @@ static bool all_is_over(void *argument)
 
 fanwire_status fanwire_close(fanwire_context *context)
 {
+    uint32_t unserved;
+
     if (!context)
         return FANWIRE_OK;
     fw_enter(context);
@@ -172,7 +192,7 @@ fanwire_status fanwire_close(fanwire_context *context)
     for (size_t i = 0; i < fw_component_count; i++)
         if (fw_components[i]->shut_down)
             fw_components[i]->shut_down(context);
-    deliver_the_rest(context);
+    unserved = deliver_the_rest(context);
 
     context->closing = true;
     fw_control_leave(context->control);
@@ -180,6 +200,10 @@ fanwire_status fanwire_close(fanwire_context *context)
     fw_wait(context, all_is_over, context);
     fw_unlock(context);
     context_free(context);
+    if (unserved != FANWIRE_NOBODY)
+        return fw_fail(FANWIRE_ERR_TIMEOUT,
+                       "member %u has made no progress, and may lack what was last sent to it",
+                       unserved);
     return FANWIRE_OK;
 }
 

@@ -29,6 +29,12 @@ static inline uint64_t fw_number(const struct fw_env *env, enum fw_option option
     return env->values[option].number;
 }
 
+/* Whether a thread of the library makes progress. */
+static inline bool fw_is_threaded(const struct fw_env *env)
+{
+    return !env->simulated && fw_number(env, FW_OPTION_PROGRESS) == FW_PROGRESS_THREAD;
+}
+
 static inline uint64_t fw_now(const struct fw_env *env)
 {
     return env->platform.now(env->platform.user);

@@ -212,6 +212,7 @@ static void take_note(fanwire_context *context, const struct fw_note *note)
         return;
     } else if (note->kind == FW_NOTE_UP) {
         peer->incarnation = note->incarnation;
+        peer->threaded = note->threaded;
         memcpy(peer->secret, note->data, sizeof(peer->secret));
         fw_peer_touch(peer);
     } else if (note->kind == FW_NOTE_DOWN) {

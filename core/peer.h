@@ -14,6 +14,7 @@ struct fw_peer {
     char *reason;
     bool mourned;  /* the components have been told */
     bool replaced; /* a successor has its id */
+    bool threaded; /* it makes progress without being called */
     bool owed;     /* the caller has queued something for it */
     struct fw_task task;
 

@@ -338,7 +338,7 @@ fanwire_status fw_progress_start(fanwire_context *context)
     progress->interrupt = fw_number(&context->env, FW_OPTION_WAIT) == FW_WAIT_INTERRUPT;
     if (context->env.simulated)
         return fw_bell_watch(&progress->bell, fw_control_fd(context->control));
-    if (fw_number(&context->env, FW_OPTION_PROGRESS) == FW_PROGRESS_MANUAL)
+    if (!fw_is_threaded(&context->env))
         return FANWIRE_OK;
     fw_enter(context);
     status = fw_start_thread(&progress->thread, "fanwire", run_thread, context);

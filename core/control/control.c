@@ -23,6 +23,7 @@ void control_note(struct fw_control *control, const struct member *member, int k
     *note = (struct fw_note){.kind = kind,
                              .id = member->id,
                              .incarnation = member->incarnation,
+                             .threaded = member->threaded,
                              .status = status,
                              .length = length};
     if (length)
@@ -339,6 +340,12 @@ fanwire_status fw_control_want(struct fw_control *control, uint32_t id)
     if ((member = member_get(control, id))) {
         member->asked_for = true;
         member_want(control, member);
+        if (member->state == MEMBER_GONE) { /* whoever asks has missed the note, or dropped it */
+            const char *reason = member->reason ? member->reason : "";
+
+            control_note(control, member, FW_NOTE_DOWN, member->verdict, reason,
+                         strlen(reason) + 1);
+        }
     }
     unlock_and_wake(control);
     return member ? FANWIRE_OK : FANWIRE_ERR_LIMIT;

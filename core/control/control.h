@@ -23,6 +23,7 @@ struct fw_note {
     } kind;
     uint32_t id;
     uint64_t incarnation; /* tells one process with this id from the next */
+    bool threaded;        /* it makes progress without being called */
     fanwire_status status;
     size_t length;
     uint8_t data[];

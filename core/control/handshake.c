@@ -52,6 +52,7 @@ static void send_hello(struct connection *connection, enum control_frame kind, u
     fw_write64(&out, control->job);
     fw_write64(&out, control->self.incarnation);
     fw_write64(&out, control->timeout);
+    fw_write8(&out, fw_is_threaded(control->env));
     fw_random(control->env, out.bytes + out.length, NONCE_SIZE);
     connection_send(connection, kind, out.bytes, HELLO_SIZE);
 }
@@ -71,6 +72,7 @@ static enum refusal read_hello(struct connection *connection, struct fw_reader *
     hello->job = fw_read64(&in);
     hello->incarnation = fw_read64(&in);
     hello->timeout = fw_read64(&in);
+    hello->threaded = fw_read8(&in);
     if (hello->version != WIRE_VERSION || body->bad || !hello->incarnation)
         return OTHER_VERSION;
     if (hello->job != control->job)

@@ -20,13 +20,14 @@ enum control_frame {
 };
 
 enum {
-    HELLO_SIZE = 56,
+    HELLO_SIZE = 57,
     HEARTBEATS = 8, /* in one timeout */
 };
 
 struct hello {
     uint32_t version, size, from, to;
     uint64_t job, incarnation, timeout;
+    bool threaded;
     uint8_t bytes[HELLO_SIZE]; /* as sent, with the nonce */
 };
 
@@ -68,7 +69,8 @@ struct member {
     char *addresses;
     uint64_t listed;      /* the incarnation known to have listened there, or 0 */
     uint64_t incarnation; /* of the one that we have met, or 0 */
-    bool left;            /* in good order: a process with its id belongs to the next job */
+    bool threaded;
+    bool left; /* in good order: a process with its id belongs to the next job */
     struct connection *connection;
 
     LIST_HEAD(, connection) calls;

@@ -100,6 +100,7 @@ void member_up(struct member *member, struct connection *connection,
     drop_calls(member);
     member->state = MEMBER_UP;
     member->incarnation = connection->theirs.incarnation;
+    member->threaded = connection->theirs.threaded;
     if (interval < control->interval) { /* the least patient peer sets the pace */
         control->interval = interval;
         control->heartbeat_at = 0;

@@ -261,9 +261,40 @@ static void closing_on_a_busy_peer(const void *argument)
     job_await(CHECKED, (int)job_rank);
     if (!job_rank)
         OK(fanwire_send(context, 1, "", 0));
-    job_close(context);
+    EXPECT(job_rank ? FANWIRE_OK : FANWIRE_ERR_TIMEOUT, fanwire_close(context));
     CHECK(job_rank || (double)(clock() - before) / CLOCKS_PER_SEC < job_short_seconds() / 4);
     job_board->counters[CHECKED]++;
+}
+
+enum { BACKLOG = 200 };
+
+static void dwell_on_the_first(void *user, uint32_t from, const void *data, size_t length)
+{
+    (void)user;
+    CHECK(from == 0 && job_is_all(data, length, 0));
+    if (!job_board->counters[READY]++)
+        usleep((useconds_t)(job_short_seconds() * 2.2e6));
+}
+
+static void closing_on_a_long_callback(const void *argument)
+{
+    static const char message[FANWIRE_MAX_MESSAGE];
+    fanwire_config *config = fanwire_config_new();
+    fanwire_context *context;
+
+    (void)argument;
+    fanwire_config_set_message_handler(config, dwell_on_the_first, NULL);
+    context = job_open(config, "timeout", job_short_timeout(), NULL);
+    for (int i = 0; i < BACKLOG && !job_rank; i++)
+        OK(fanwire_send(context, 1, message, sizeof(message)));
+    job_await(READY, job_rank ? BACKLOG : 0);
+    job_close(context);
+}
+
+static void closing_loses_no_message_to_a_long_callback(void **state)
+{
+    (void)state;
+    job_run(2, closing_on_a_long_callback, NULL);
 }
 
 static void a_member_sleeps_while_it_waits_to_close(void **state)
@@ -405,6 +436,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(every_waiter_hears_of_a_member_that_leaves),
         cmocka_unit_test(a_member_that_is_forming_the_next_group_has_left_the_last),
         cmocka_unit_test(a_member_that_computes_or_dwells_in_a_callback_is_not_suspected),
+        cmocka_unit_test(closing_loses_no_message_to_a_long_callback),
         cmocka_unit_test(a_member_sleeps_while_it_waits_to_close),
         cmocka_unit_test(a_member_may_decline_and_leave_before_its_feeder_listens),
         cmocka_unit_test(a_destroy_from_a_callback_of_close_waits_for_all_memory),

@@ -163,7 +163,9 @@ FANWIRE_EXPORT fanwire_status fanwire_open(const fanwire_config *config, fanwire
 
 /*
  * Destroys the groups and regions that are left, delivers what live peers still need from this
- * member, tells them that it leaves, and frees the context. NULL is ignored.
+ * member, tells them that it leaves, and frees the context. It is freed also on
+ * FANWIRE_ERR_TIMEOUT, which says that a peer in manual mode has left messages untaken for
+ * FANWIRE_TIMEOUT. NULL is ignored.
  */
 FANWIRE_EXPORT fanwire_status fanwire_close(fanwire_context *context);
 
@@ -255,9 +257,9 @@ FANWIRE_EXPORT fanwire_status fanwire_region_allocate(fanwire_context *context, 
                                                       fanwire_region **region);
 
 /*
- * Revokes the region and waits for this member's own operations on it. Afterwards nothing touches
- * its memory, not even a frozen peer that wakes later, and allocated memory is gone. NULL is
- * ignored.
+ * Revokes the region and waits for this member's operations on it, and for a peer to take the bytes
+ * of a get that are already on their way. Afterwards nothing touches its memory, not even a frozen
+ * peer that wakes later, and allocated memory is gone. NULL is ignored.
  */
 FANWIRE_EXPORT void fanwire_region_free(fanwire_region *region);
 
