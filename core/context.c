@@ -103,7 +103,7 @@ static bool none_owed_is_absent(void *argument)
     const struct fw_peer *peer;
 
     TAILQ_FOREACH (peer, &context->peers, all)
-        if (peer->owed && !peer->status && !peer->incarnation)
+        if ((peer->owed || peer->awaits_us) && !peer->status && !peer->incarnation)
             return false;
     return true;
 }

@@ -193,7 +193,7 @@ fanwire_status fw_engine_expect(struct fw_object *object)
         if (peer && object->region)
             fw_key_offer(peer, object->region);
         else if (peer)
-            peer->owed = true; /* it waits for our answer, or at least for our goodbye */
+            peer->awaits_us = true;
         fw_tell_ready(object, object->feeders[i]);
     }
     return FANWIRE_OK;
