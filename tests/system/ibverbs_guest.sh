@@ -104,10 +104,11 @@ test_two_devices() {
 }
 
 # The second rail is connected while data flows, so a short job might end without it.
+# Posts are so slow here that `auto` would often make one block of an object, which takes one rail.
 test_two_rails() {
-    on_both_rails mcast 16MiB fanwire run -n 2 --
+    FANWIRE_BLOCK_SIZE=128k on_both_rails mcast 4M,4M,4M,4M,4M,4M,4M,4M fanwire run -n 2 --
     carried_by ibverbs/rxe0:1+rxe1:1
-    written $((32 << 20))
+    written $((64 << 20))
     on_both_rails passes access
 }
 
