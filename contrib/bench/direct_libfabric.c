@@ -2,7 +2,8 @@
  * Times libfabric by itself between two processes, as `fanwire perf mcast` times Fanwire: from the
  * first post until the sender knows that the receiver holds every byte. It tries tagged messages
  * into posted receives and one-sided writes, each in pieces of several sizes, and prints the
- * median of the fastest way.
+ * median of the fastest way. With COPIES, each run moves the bytes that many times over, as
+ * `fanwire perf put` does.
  */
 #include <err.h>
 #include <rdma/fi_cm.h>
@@ -23,7 +24,7 @@
 #include <time.h>
 #include <unistd.h>
 
-static const char usage[] = "usage: direct_libfabric PROVIDER DOMAIN BYTES RUNS\n"
+static const char usage[] = "usage: direct_libfabric PROVIDER DOMAIN BYTES RUNS [COPIES]\n"
                             "  e.g. direct_libfabric tcp lo 1048576 101\n";
 
 enum {
@@ -43,7 +44,7 @@ static fi_addr_t peer;
 static struct card theirs;
 static bool sends;
 static uint8_t *buffer;
-static size_t length, pending;
+static size_t length, copies, pending;
 
 static void check(ssize_t result, const char *what)
 {
@@ -162,8 +163,9 @@ static ssize_t post_piece(bool writes, size_t offset, size_t size)
 
 static void post_all(bool writes, size_t piece)
 {
-    for (size_t offset = 0; offset < length; offset += piece)
-        POST(post_piece(writes, offset, MIN(piece, length - offset)));
+    for (size_t copy = 0; copy < copies; copy++)
+        for (size_t offset = 0; offset < length; offset += piece)
+            POST(post_piece(writes, offset, MIN(piece, length - offset)));
 }
 
 static double now(void)
@@ -186,7 +188,7 @@ static double send_once(bool writes, size_t piece, uint8_t value)
         drain();
     else
         hear();
-    seconds = now() - start;
+    seconds = (now() - start) / (double)copies;
     tell();
     hear();
     return seconds;
@@ -239,7 +241,8 @@ static void measure(const char *provider, size_t runs)
     double best = 0;
 
     for (int writes = 0; writes < 2; writes++) {
-        for (size_t count = 1; count <= MAX_PIECES && (count == 1 || length / count >= 256 << 10);
+        for (size_t count = 1;
+             count * copies <= MAX_PIECES && (count == 1 || length / count >= 256 << 10);
              count *= 4) {
             double seconds = median(writes, howmany(length, count), runs);
 
@@ -266,12 +269,13 @@ static void end_with_child(int number)
 
 int main(int argc, char **argv)
 {
-    size_t runs = argc == 5 ? strtoull(argv[4], NULL, 10) : 0;
+    size_t runs = argc == 5 || argc == 6 ? strtoull(argv[4], NULL, 10) : 0;
     int channel[2];
     struct fi_info *info;
     pid_t child;
 
-    if (!runs || !(length = strtoull(argv[3], NULL, 10))) {
+    copies = argc == 6 ? strtoull(argv[5], NULL, 10) : 1;
+    if (!runs || !copies || copies > MAX_PIECES || !(length = strtoull(argv[3], NULL, 10))) {
         fputs(usage, stderr);
         return 2;
     }
