@@ -182,7 +182,7 @@ fanwire_status lf_ep_connect(struct fanwire_ep *ep, const struct fanwire_blob *p
         return host->fail(host, FANWIRE_ERR_PROTOCOL,
                           "the peer's address is malformed, or of another kind than %s has",
                           worker->name);
-    if ((result = lf_gates_join(&ep->gates, address, role)))
+    if ((result = lf_gates_join(&ep->gates, address, role, FI_MAJOR(lf.version()) < 2)))
         return host->fail(host, FANWIRE_ERR_UNREACHABLE,
                           "cannot reach the shared memory of process %u: %s", address->process,
                           strerror(-result));

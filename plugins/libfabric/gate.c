@@ -56,7 +56,8 @@ int lf_gates_create(struct lf_gates *gates, const struct lf_address *own)
     return map(own, O_CREAT | O_TRUNC, &gates->own);
 }
 
-int lf_gates_join(struct lf_gates *gates, const struct lf_address *peer, enum fanwire_role role)
+int lf_gates_join(struct lf_gates *gates, const struct lf_address *peer, enum fanwire_role role,
+                  bool provider_locks)
 {
     int result;
 
@@ -68,6 +69,7 @@ int lf_gates_join(struct lf_gates *gates, const struct lf_address *peer, enum fa
         return -errno;
     if ((result = map(peer, 0, &gates->peers)))
         close(gates->watch);
+    gates->in_use = !result && (provider_locks || gates->one_process);
     return result;
 }
 
@@ -94,7 +96,7 @@ bool lf_gates_enter(const struct lf_gates *gates)
     struct lf_gate *first = gates->own_first ? gates->own : gates->peers;
     struct lf_gate *second = gates->own_first ? gates->peers : gates->own;
 
-    if (!gates->peers)
+    if (!gates->in_use)
         return true;
     if (!take(first, gates->process))
         return false;
@@ -109,7 +111,7 @@ bool lf_gates_enter(const struct lf_gates *gates)
 
 void lf_gates_leave(const struct lf_gates *gates)
 {
-    if (!gates->peers)
+    if (!gates->in_use)
         return;
     release(gates->own);
     release(gates->peers);
