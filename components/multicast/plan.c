@@ -102,7 +102,7 @@ static uint64_t best_block(enum fanwire_algorithm algorithm, const struct fw_loa
         size = fmin(size, sqrt(volume_of(load) * even / trail));
     if (cost->rails > 1)
         size = fmin(size, fmax(volume_of(load) / (BLOCKS_PER_RAIL * cost->rails), even));
-    return fw_max(1, (uint64_t)round(size / PAGE)) * PAGE;
+    return fw_min(fw_max(1, (uint64_t)round(size / PAGE)) * PAGE, load->length);
 }
 
 static struct fw_plan shape(enum fanwire_algorithm algorithm, uint64_t block_size,
