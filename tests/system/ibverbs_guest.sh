@@ -181,8 +181,13 @@ test_cast() {
     rm -r source copy.*
 }
 
-run_tests "$@" || exit
-# The devices have counted each time that a message found no receive, which credits rule out.
-cat /sys/class/infiniband/*/ports/1/hw_counters/*rnr* >out
-says '^0$'
-never_says '[1-9]'
+# The devices count each message that finds no receive. Credits rule that out, except at a queue pair
+# that is being torn down, so only traffic that runs to its end is looked at.
+test_no_message_waits_for_a_receive() {
+    local counters=(/sys/class/infiniband/rxe[01]/ports/1/hw_counters/*rnr*) before
+    before=$(cat "${counters[@]}") || fail "the devices have no such counters"
+    conforms rxe1 again_is_followed_by_writable both_sides_flood_at_once each_notice_arrives_once
+    [[ $(cat "${counters[@]}") == "$before" ]] || fail "$(grep . "${counters[@]}")"
+}
+
+run_tests "$@"

@@ -42,7 +42,8 @@ test_multicast() {
 
 test_multicast_by_one_sided_writes() {
     FANWIRE_PLUGIN_PATH=$one_sided multicasts lo ucx/lo
-    json_is '.carriers[].bytes_direct == 4 * 5000001'
+    # The middle size rides with its announcement or not, as the link was measured.
+    json_is '.carriers[].bytes_direct - 4 * 5000001 | IN(0, 2 * 40000, 4 * 40000)'
 }
 
 # These check for themselves that no other transport carried anything.
