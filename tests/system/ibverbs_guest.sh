@@ -181,8 +181,8 @@ test_cast() {
     rm -r source copy.*
 }
 
-# The devices count each message that finds no receive. Credits rule that out, except at a queue pair
-# that is being torn down, so only traffic that runs to its end is looked at.
+# The devices count each message that finds no receive, which credits rule out. Soft-RoCE counts a
+# dropped answer to a large read the same way, so only traffic without reads is looked at.
 test_no_message_waits_for_a_receive() {
     local counters=(/sys/class/infiniband/rxe[01]/ports/1/hw_counters/*rnr*) before
     before=$(cat "${counters[@]}") || fail "the devices have no such counters"
