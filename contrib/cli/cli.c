@@ -43,19 +43,25 @@ fanwire_config *cli_config(void)
     return config;
 }
 
+size_t cli_raise_descriptor_limit(void)
+{
+    struct rlimit limit;
+
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+    getrlimit(RLIMIT_NOFILE, &limit);
+    return limit.rlim_cur;
+}
+
 fanwire_context *cli_open(fanwire_config *config)
 {
     fanwire_context *context = NULL;
     const char *rank = getenv("FANWIRE_RANK");
-    struct rlimit files;
 
     if (rank) /* the library may have something to say before it can be asked */
         own_rank = strtoul(rank, NULL, 10);
-    /* Rank 0 has a connection to every member, and the usual soft limit is 1024. */
-    if (!getrlimit(RLIMIT_NOFILE, &files)) {
-        files.rlim_cur = files.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &files);
-    }
+    cli_raise_descriptor_limit();
     if (fanwire_open(config, &context))
         cli_error("%s", fanwire_last_error());
     else if (fanwire_size(context) > 1)

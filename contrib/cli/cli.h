@@ -21,6 +21,10 @@ void cli_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Returns a configuration that logs through cli_error, for the caller to free. Exits on failure. */
 fanwire_config *cli_config(void);
 
+/* Rank 0 has a connection to every member, and the usual soft limit is 1024. Returns the new one.
+ */
+size_t cli_raise_descriptor_limit(void);
+
 /* Opens a context and frees `config`. Returns NULL after saying why not. */
 fanwire_context *cli_open(fanwire_config *config);
 

@@ -7,7 +7,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 enum {
@@ -73,22 +72,16 @@ static void unblock_signals(const sigset_t *set)
 }
 
 /* Returns how many descriptors the process may have. */
-static size_t raise_descriptor_limit(void)
+static size_t make_room_for_descriptors(void)
 {
-    struct rlimit limit;
-    size_t used;
-    int fd;
-
-    getrlimit(RLIMIT_NOFILE, &limit);
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-    getrlimit(RLIMIT_NOFILE, &limit);
+    size_t limit = cli_raise_descriptor_limit();
+    size_t used = limit < 2 * MAX_DESCRIPTORS ? limit : 2 * MAX_DESCRIPTORS;
     /* Grow the table now: once there are threads, each growth stalls for an RCU grace period. */
-    used = limit.rlim_cur < 2 * MAX_DESCRIPTORS ? limit.rlim_cur : 2 * MAX_DESCRIPTORS;
-    fd = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, (int)used - 1);
+    int fd = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, (int)used - 1);
+
     if (fd >= 0)
         close(fd);
-    return limit.rlim_cur;
+    return limit;
 }
 
 /* Half of what connections may leave; the other half is for the levels of a deep tree. */
@@ -132,7 +125,7 @@ int cli_cast(int argc, char **argv)
     if (status >= 0)
         return status;
     block_signals(&member.signals);
-    limit = raise_descriptor_limit();
+    limit = make_room_for_descriptors();
     config = cli_config();
     fanwire_config_set(config, "progress", "thread");
     fanwire_config_set_message_handler(config, cast_on_message, &member);
