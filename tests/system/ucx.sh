@@ -3,6 +3,9 @@
 # shellcheck source=tests/system/check.bash
 . "${top_srcdir:?}/tests/system/check.bash"
 export FANWIRE_TRANSPORTS=ucx
+# UCX's shared memory now and then loses a small table of its own. A leaked worker would still show.
+echo leak:libuct.so >leaks
+export LSAN_OPTIONS=suppressions=$work/leaks:print_suppressions=0
 plugins=$top_builddir/plugins/.libs
 # A build that claims the put and get that UCX emulates.
 one_sided=$top_builddir/tests/ucx/.libs

@@ -324,20 +324,35 @@ void cast_draft_close(const struct cast_directory *directory, struct cast_draft 
     *draft = (struct cast_draft){.fd = -1};
 }
 
+/* What a shared file system says when a name is replaced between its lookup and its use. */
+static bool was_replaced(void)
+{
+    return errno == ENOENT || errno == ESTALE;
+}
+
+/* A rank that shares DST and has replaced the symlink sets the same times itself. */
+static int date_symlink(const struct cast_directory *directory, const char *name,
+                        const struct timespec times[2])
+{
+    int result = IN(directory, utimensat(directory->fd, name, times, AT_SYMLINK_NOFOLLOW));
+
+    return result && was_replaced() ? 0 : result;
+}
+
 int cast_make_symlink(const struct cast_directory *directory, const char *name, const char *target,
                       const struct timespec times[2])
 {
     struct short_name temporary;
 
     if (!IN(directory, symlinkat(target, directory->fd, name)))
-        return IN(directory, utimensat(directory->fd, name, times, AT_SYMLINK_NOFOLLOW));
+        return date_symlink(directory, name, times);
     if (errno != EEXIST)
         return -1;
     temporary = temporary_name(directory->writer, next_temporary());
     if (IN(directory, symlinkat(target, directory->fd, temporary.text)) ||
         move(directory, temporary.text, name))
         return -1;
-    return IN(directory, utimensat(directory->fd, name, times, AT_SYMLINK_NOFOLLOW));
+    return date_symlink(directory, name, times);
 }
 
 /* Opens an entry as it is, even in a directory that has been sealed against searching. */
@@ -408,11 +423,10 @@ int cast_make_link(const struct cast_directory *directory, const char *name, con
     for (int tries = 0; tries < MAX_TRIES && result != 1; tries++) {
         int fd = open_first(directory, first);
 
-        if (fd < 0)
-            return -1;
-        result = link_over(directory, fd, name);
-        close_quietly(fd);
-        if (result < 0 && errno != ENOENT)
+        result = fd < 0 ? -1 : link_over(directory, fd, name);
+        if (fd >= 0)
+            close_quietly(fd);
+        if (result < 0 && !was_replaced())
             return -1;
     }
     return result < 0 ? -1 : 0;
