@@ -53,11 +53,14 @@ test_multicast_by_one_sided_writes() {
 test_library() {
     local devices name
     for devices in lo memory:sysv,lo; do
-        for name in access multicast faults; do
+        for name in access multicast; do
             FANWIRE_DEVICES=$devices succeeds "$top_builddir/tests/system/$name"
             says '^On ucx'
         done
     done
+    FANWIRE_DEVICES=memory:sysv,lo succeeds "$top_builddir/tests/system/faults"
+    # The other faults can strike during wire-up, which UCX's tcp may not survive: see docs/ucx.md.
+    FANWIRE_DEVICES=lo succeeds "$top_builddir/tests/system/faults" 'a_frozen_*'
 }
 
 test_cast() {
