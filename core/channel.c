@@ -11,6 +11,7 @@
 enum flag {
     CONTINUED = 1 << 0, /* the next frame has more of this body */
     CONFIRM = 1 << 1,   /* answer without waiting for traffic of your own */
+    WITHDRAWN = 1 << 2, /* a piece that has lost its payload */
 };
 
 enum {
@@ -80,7 +81,7 @@ struct fw_post *fw_post_new(struct fw_lane *lane, size_t body_length)
     post->op.data = post->body;
     post->op.length = post->body_length = body_length;
     post->transfer = NULL;
-    post->native = post->in_plugin = post->confirmed = false;
+    post->native = post->in_plugin = post->confirmed = post->withdrawn = false;
     return post;
 }
 
@@ -147,6 +148,30 @@ void fw_send_piece(struct fw_lane *lane, unsigned kind, const struct fw_writer *
     post->transfer = transfer;
     transfer->pieces++;
     enqueue(lane, post);
+}
+
+static void strip(struct fw_post *post)
+{
+    struct fw_transfer *transfer = post->transfer;
+
+    post->op.send.header[FLAGS_AT] |= WITHDRAWN;
+    post->op.length = 0;
+    post->transfer = NULL;
+    post->withdrawn = false;
+    fw_transfer_piece_done(transfer, FANWIRE_OK);
+}
+
+void fw_channel_withdraw(struct fw_lane *lane, const struct fw_transfer *transfer)
+{
+    struct fw_post *post;
+
+    TAILQ_FOREACH (post, &lane->channel.queue, link) {
+        if (post->transfer != transfer)
+            continue;
+        post->withdrawn = true;
+        if (!post->in_plugin)
+            strip(post);
+    }
 }
 
 void fw_channel_hurry(struct fw_lane *lane)
@@ -303,9 +328,13 @@ void fw_channel_done(struct fw_lane *lane, struct fanwire_op *op, fanwire_status
         lane->link.strikes = 0;
         lane->context->deliveries++;
     }
-    if (post->native || post->confirmed)
+    if (post->native || post->confirmed) {
         release(lane, post, post->native ? status : FANWIRE_OK);
-    else if (status)
+        return;
+    }
+    if (post->withdrawn)
+        strip(post);
+    if (status)
         fw_link_break(lane, true, fanwire_strerror(status));
     else if (post == lane->channel.signal)
         fw_peer_touch(lane->peer);
@@ -352,7 +381,8 @@ static bool deliver(struct fw_lane *lane, struct header *header, struct fw_reade
     case FW_FRAME_GOT:
     case FW_FRAME_PUT_DONE:
     case FW_FRAME_GET:
-        return fw_emulate_receive(lane, header->kind, &header->head, length);
+        return fw_emulate_receive(lane, header->kind, &header->head, length,
+                                  header->flags & WITHDRAWN);
     case FW_FRAME_KEY_REQUEST:
     case FW_FRAME_KEY:
     case FW_FRAME_KEY_DROP:

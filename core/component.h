@@ -11,6 +11,8 @@ struct fw_component {
 
     /* A message from fw_send. Returns false if it is malformed, which ends the peer. */
     bool (*receive)(struct fw_peer *peer, struct fw_reader *head, struct fw_reader *body);
+    /* Likewise from fw_send_aside, with the kind FW_ASIDE_COMPONENT + i. */
+    bool (*receive_aside)(struct fw_peer *peer, struct fw_reader *message);
     /* A put with a notice has landed. */
     void (*notice)(struct fw_peer *peer, uint32_t notice);
     /* peer->status has become an error; and again, with peer->replaced, if a successor gets its id.

@@ -32,7 +32,7 @@ static fanwire_status set_up(fanwire_context *context, const fanwire_config *con
     context->handler = config->handler;
     context->handler_user = config->handler_user;
     TAILQ_INIT(&context->peers);
-    TAILQ_INIT(&context->connecting);
+    TAILQ_INIT(&context->timers);
     TAILQ_INIT(&context->spare_posts);
     if ((status = fw_progress_init(context)) || (status = fw_env_init(&context->env, config)) ||
         (status = fw_catalog_init(&context->catalog, &context->env, config)) ||
@@ -91,7 +91,8 @@ static bool all_are_met(void *argument)
     const struct fw_peer *peer;
 
     TAILQ_FOREACH (peer, &context->peers, all)
-        if (has_unconfirmed(peer) && !peer->incarnation)
+        if ((has_unconfirmed(peer) && !peer->incarnation) ||
+            (!peer->status && !STAILQ_EMPTY(&peer->asides)))
             return false;
     return true;
 }

@@ -19,6 +19,14 @@ struct fw_task {
     void (*run)(struct fw_task *task);
 };
 
+TAILQ_HEAD(fw_timer_list, fw_timer);
+
+struct fw_timer {
+    struct fw_task task;
+    TAILQ_ENTRY(fw_timer) link;
+    uint64_t at; /* 0 unless it is running */
+};
+
 enum { FW_MAX_WORKERS = 256 };
 
 /* A device that may carry data. It is opened when a peer first needs it. */
@@ -70,6 +78,7 @@ struct fanwire_context {
     struct fw_control *control;
     const struct fw_identity *self;
     struct fw_progress progress;
+    struct fw_timer_list timers; /* the soonest first */
 
     struct fw_worker *workers, *open_workers;
     size_t worker_count;
@@ -79,7 +88,6 @@ struct fanwire_context {
 
     struct fw_idmap peers_by_id;
     TAILQ_HEAD(, fw_peer) peers;
-    TAILQ_HEAD(, fw_lane) connecting; /* those with a timer */
     TAILQ_HEAD(, fw_post) spare_posts;
     uint64_t deliveries; /* frames and native operations that peers have confirmed */
 
@@ -124,6 +132,13 @@ static inline void fw_wait(fanwire_context *context, bool (*done)(void *), void 
 {
     fw_wait_until(context, done, argument, FW_NEVER);
 }
+
+/* timer.c */
+void fw_timer_start(fanwire_context *context, struct fw_timer *timer, uint64_t delay);
+/* Also cancels its task. */
+void fw_timer_stop(fanwire_context *context, struct fw_timer *timer);
+void fw_timers_expire(fanwire_context *context);
+uint64_t fw_timers_deadline(const fanwire_context *context);
 
 /* worker.c */
 fanwire_status fw_workers_init(fanwire_context *context);

@@ -10,7 +10,7 @@ enum { LAST = 1 << 0, NOTICE = 1 << 1 };
 
 /* Every piece names the end of its put, so that one that overruns writes nothing at all. */
 struct put_piece {
-    uint32_t id, generation, notice;
+    uint32_t ticket, id, generation, notice;
     uint64_t offset, end;
     unsigned flags;
 };
@@ -34,6 +34,7 @@ static struct iovec next_piece(const struct fw_transfer *transfer)
 
 static void write_put(struct fw_writer *head, const struct put_piece *piece)
 {
+    fw_write32(head, piece->ticket);
     fw_write32(head, piece->id);
     fw_write32(head, piece->generation);
     fw_write64(head, piece->offset);
@@ -46,6 +47,7 @@ static struct put_piece read_put(struct fw_reader *head)
 {
     struct put_piece piece;
 
+    piece.ticket = fw_read32(head);
     piece.id = fw_read32(head);
     piece.generation = fw_read32(head);
     piece.offset = fw_read64(head);
@@ -74,6 +76,12 @@ static struct got_piece read_got(struct fw_reader *head)
     return piece;
 }
 
+/* Never 0. */
+static uint32_t next_ticket(struct fw_lane *lane)
+{
+    return lane->access.ticket = lane->access.ticket % UINT32_MAX + 1;
+}
+
 static void issue_put(struct fw_transfer *transfer)
 {
     struct fw_lane *lane = transfer->lane;
@@ -81,7 +89,10 @@ static void issue_put(struct fw_transfer *transfer)
     bool last = transfer->issued + span.iov_len == transfer->length;
     struct fw_writer head = FW_WRITER(FW_MAX_HEAD);
 
+    if (!transfer->ticket)
+        transfer->ticket = next_ticket(lane);
     write_put(&head, &(struct put_piece){
+                         .ticket = transfer->ticket,
                          .id = transfer->remote.id,
                          .generation = transfer->remote.generation,
                          .offset = transfer->remote_offset + transfer->issued,
@@ -101,7 +112,7 @@ static void issue_get(struct fw_transfer *transfer)
     struct fw_lane *lane = transfer->lane;
     struct fw_writer head = FW_WRITER(FW_MAX_HEAD);
 
-    transfer->ticket = lane->access.ticket++;
+    transfer->ticket = next_ticket(lane);
     lane->access.get_count++;
     fw_write32(&head, transfer->ticket);
     fw_write32(&head, transfer->remote.id);
@@ -192,32 +203,35 @@ fanwire_region *fw_emulate_target(struct fw_lane *lane, unsigned kind, struct fw
     return region;
 }
 
-static bool on_put(struct fw_lane *lane, struct fw_reader *head, size_t length)
+static void on_put(struct fw_lane *lane, struct fw_reader *head, size_t length, bool withdrawn)
 {
     struct put_piece piece = read_put(head);
-    struct fw_writer reply = FW_WRITER(1);
-    fanwire_status status = lane->access.put_status;
+    struct fw_access *access = &lane->access;
+    struct fw_writer reply = FW_WRITER(5);
     fanwire_region *region;
 
-    if (!status)
-        status = find_target(lane, &piece, length, &region);
-    lane->access.put_status = piece.flags & LAST ? FANWIRE_OK : status;
+    if (access->put_ticket != piece.ticket)
+        access->put_status = FANWIRE_OK;
+    access->put_ticket = piece.ticket;
+    if (!access->put_status)
+        access->put_status =
+            withdrawn ? FANWIRE_ERR_CANCELLED : find_target(lane, &piece, length, &region);
     if (piece.flags & LAST) {
-        fw_write_status(&reply, status);
+        fw_write32(&reply, piece.ticket);
+        fw_write_status(&reply, access->put_status);
         fw_channel_send(lane, FW_FRAME_PUT_DONE, &reply, NULL, 0);
     }
-    if (piece.flags & NOTICE && !status)
+    if (piece.flags & NOTICE && !access->put_status)
         fw_transfer_notice(lane->peer, piece.notice);
-    return true;
 }
 
-static bool on_put_done(struct fw_lane *lane, struct fw_reader *head)
+/* Answers come in order, so one for another than the oldest is for a put that was cancelled. */
+static void on_put_done(struct fw_lane *lane, struct fw_reader *head)
 {
     struct fw_transfer *put = TAILQ_FIRST(&lane->access.puts);
 
-    if (put)
+    if (put && put->ticket == fw_read32(head))
         fw_transfer_end(put, fw_read_status(head));
-    return put;
 }
 
 static void free_reply(struct fw_transfer *reply)
@@ -250,30 +264,37 @@ static bool on_get(struct fw_lane *lane, struct fw_reader *head)
     return true;
 }
 
-static bool on_got(struct fw_lane *lane, struct fw_reader *head, size_t length)
+/* The get may have been cancelled. */
+static bool on_got(struct fw_lane *lane, struct fw_reader *head, size_t length, bool withdrawn)
 {
     struct got_piece piece = read_got(head);
     struct fw_transfer *get = find_get(lane, &piece, length);
 
-    if (get && piece.last) {
-        lane->access.get_count--;
-        fw_peer_touch(lane->peer);
+    if (!lane->access.get_count)
+        return false;
+    if (get && withdrawn && !get->status)
+        get->status = FANWIRE_ERR_ACCESS;
+    if (!piece.last)
+        return true;
+    lane->access.get_count--;
+    fw_peer_touch(lane->peer);
+    if (get)
         fw_transfer_end(get, piece.status);
-    }
-    return get;
+    return true;
 }
 
-bool fw_emulate_receive(struct fw_lane *lane, unsigned kind, struct fw_reader *head, size_t length)
+bool fw_emulate_receive(struct fw_lane *lane, unsigned kind, struct fw_reader *head, size_t length,
+                        bool withdrawn)
 {
-    bool good;
+    bool good = true;
 
     if (kind == FW_FRAME_PUT)
-        good = on_put(lane, head, length);
+        on_put(lane, head, length, withdrawn);
     else if (kind == FW_FRAME_PUT_DONE)
-        good = on_put_done(lane, head);
+        on_put_done(lane, head);
     else if (kind == FW_FRAME_GET)
         good = on_get(lane, head);
     else
-        good = on_got(lane, head, length);
+        good = on_got(lane, head, length, withdrawn);
     return good && !head->bad;
 }

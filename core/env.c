@@ -31,8 +31,8 @@ static void real_sleep(void *user, int fd, int64_t timeout)
 
 fanwire_status fw_env_init(struct fw_env *env, const fanwire_config *config)
 {
-    static const struct fanwire_platform real = {sizeof(real), NULL, real_now, real_random,
-                                                 real_sleep};
+    static const struct fanwire_platform real = {sizeof(real), NULL,       real_now,
+                                                 real_random,  real_sleep, 0};
     fanwire_status status;
 
     env->simulated = config->platform.now;

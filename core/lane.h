@@ -33,6 +33,7 @@ struct fw_post {
     TAILQ_ENTRY(fw_post) link;
     struct fw_transfer *transfer; /* whose memory it borrows; or NULL */
     bool native, in_plugin, confirmed;
+    bool withdrawn; /* its payload is to be given back as soon as the plugin lets go */
     uint32_t body_length;
     uint8_t body[];
 };
@@ -65,7 +66,7 @@ struct fw_link {
     size_t next_route;
     bool worked; /* this route has, at some time */
     unsigned strikes, ticks;
-    uint64_t tick_at; /* non-zero while in the context's `connecting` */
+    struct fw_timer tick;
 
     struct fanwire_blob *offer; /* passive: waits for the last endpoint to close */
     struct fw_route offered;
@@ -96,8 +97,9 @@ struct fw_access {
     struct fw_transfer_list puts, gets; /* by copy: wait for the peer's answer */
     uint32_t ticket;
     unsigned get_count, reply_count;
-    fanwire_status put_status; /* of the put that is arriving */
-    struct fw_idmap keys;      /* to the peer's regions */
+    uint32_t put_ticket; /* of the put that is arriving */
+    fanwire_status put_status;
+    struct fw_idmap keys; /* to the peer's regions */
     TAILQ_HEAD(, fw_key) key_list;
     TAILQ_HEAD(, fw_grant) grants; /* of ours */
     struct fw_hold_list holds;     /* in the order of their frames */
@@ -108,7 +110,6 @@ struct fw_lane {
     struct fw_peer *peer;
     fanwire_context *context;
     unsigned index; /* among the peer's */
-    TAILQ_ENTRY(fw_lane) connecting;
     struct fw_link link;
     struct fw_channel channel;
     struct fw_access access;
@@ -128,9 +129,6 @@ void fw_link_closed(struct fw_lane *lane);
 void fw_link_break(struct fw_lane *lane, bool blame, const char *reason);
 /* Closes the endpoint. */
 void fw_link_drop(struct fw_lane *lane);
-/* Runs the timers that are due; tells when the next is. */
-void fw_links_tick(fanwire_context *context);
-uint64_t fw_links_deadline(const fanwire_context *context);
 
 /* channel.c */
 
@@ -143,6 +141,11 @@ void fw_channel_send(struct fw_lane *lane, unsigned kind, const struct fw_writer
 /* Likewise, for one frame that borrows its payload from a transfer. */
 void fw_send_piece(struct fw_lane *lane, unsigned kind, const struct fw_writer *head,
                    struct fw_transfer *transfer, struct iovec payload, bool urgent);
+/*
+ * Gives a transfer back what its frames have borrowed, without waiting for the peer. They are still
+ * sent, or sent again, but empty.
+ */
+void fw_channel_withdraw(struct fw_lane *lane, const struct fw_transfer *transfer);
 /* Asks the peer to confirm all that is queued without delay. */
 void fw_channel_hurry(struct fw_lane *lane);
 void fw_channel_flush(struct fw_lane *lane);

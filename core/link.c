@@ -35,6 +35,7 @@ static bool is_active(const struct fw_lane *lane)
 
 static void begin(struct fw_writer *out, const struct fw_lane *lane, enum message kind)
 {
+    fw_write8(out, FW_ASIDE_LINK);
     fw_write8(out, kind);
     fw_write8(out, lane->index);
     fw_write32(out, lane->link.attempt);
@@ -54,47 +55,25 @@ static void tell_only(const struct fw_lane *lane, enum message kind)
     tell(lane, &out);
 }
 
-static void stop_timer(struct fw_lane *lane)
+static void tick(struct fw_task *task)
 {
-    if (lane->link.tick_at)
-        TAILQ_REMOVE(&lane->context->connecting, lane, connecting);
-    lane->link.tick_at = 0;
+    tell_only(FW_CONTAINER(task, struct fw_lane, link.tick.task), TICK);
 }
 
-/* The delay is always the same, so the list stays in order of time. */
 static void start_timer(struct fw_lane *lane)
 {
-    const struct fw_env *env = &lane->context->env;
+    uint64_t timeout = fw_number(&lane->context->env, FW_OPTION_TIMEOUT);
 
-    stop_timer(lane);
-    lane->link.tick_at =
-        fw_now(env) + fw_max(fw_number(env, FW_OPTION_TIMEOUT) / TICKS_FOR_LAST_ROUTE, LEAST_TICK);
-    TAILQ_INSERT_TAIL(&lane->context->connecting, lane, connecting);
-}
-
-uint64_t fw_links_deadline(const fanwire_context *context)
-{
-    const struct fw_lane *first = TAILQ_FIRST(&context->connecting);
-
-    return first ? first->link.tick_at : FW_NEVER;
-}
-
-void fw_links_tick(fanwire_context *context)
-{
-    while (!TAILQ_EMPTY(&context->connecting) &&
-           fw_links_deadline(context) <= fw_now(&context->env)) {
-        struct fw_lane *lane = TAILQ_FIRST(&context->connecting);
-
-        stop_timer(lane);
-        tell_only(lane, TICK);
-    }
+    lane->link.tick.task.run = tick;
+    fw_timer_start(lane->context, &lane->link.tick,
+                   fw_max(timeout / TICKS_FOR_LAST_ROUTE, LEAST_TICK));
 }
 
 void fw_link_drop(struct fw_lane *lane)
 {
     struct fw_link *link = &lane->link;
 
-    stop_timer(lane);
+    fw_timer_stop(lane->context, &link->tick);
     link->state = FW_LINK_DOWN;
     if (!link->ep || link->closing)
         return;
@@ -337,7 +316,7 @@ void fw_link_synced(struct fw_lane *lane)
 {
     struct fw_link *link = &lane->link;
 
-    stop_timer(lane);
+    fw_timer_stop(lane->context, &link->tick);
     link->state = FW_LINK_READY;
     link->worked = true;
     lane->agreed |= is_active(lane);

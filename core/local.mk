@@ -1,5 +1,6 @@
 pkginclude_HEADERS = core/include/fanwire/fanwire.h core/include/fanwire/plugin.h \
-	core/include/fanwire/types.h
+	core/include/fanwire/types.h core/include/fanwire/context.h core/include/fanwire/group.h \
+	core/include/fanwire/region.h
 pkgconfig_DATA = core/fanwire.pc
 EXTRA_DIST += core/fanwire.map
 
@@ -13,7 +14,7 @@ core_libcore_la_SOURCES = core/access.c core/base.c core/base.h core/bell.c core
 	core/host.c core/inbox.c core/inbox.h core/inspect.c core/keys.c core/lane.h core/link.c \
 	core/loader.c core/locality.c core/locality.h core/message.c core/options.c core/peer.c \
 	core/peer.h core/progress.c core/region.c core/region.h core/route.c core/stripe.c \
-	core/transfer.c core/transfer.h core/value.c core/value.h core/wire.h core/worker.c \
+	core/timer.c core/transfer.c core/transfer.h core/value.c core/value.h core/wire.h core/worker.c \
 	core/control/bootstrap.c core/control/connection.c core/control/control.c \
 	core/control/control.h core/control/handshake.c core/control/internal.h core/control/key.c \
 	core/control/member.c core/control/rendezvous.c

@@ -43,6 +43,10 @@ const struct fanwire_option fw_options[FW_OPTION_COUNT + 1] = {
                            "The silence after which a peer counts as dead.", NULL},
     [FW_OPTION_START_TIMEOUT] = {"FANWIRE_START_TIMEOUT", FANWIRE_OPTION_DURATION, "5m",
                                  "How long to wait for a member to appear.", NULL},
+    [FW_OPTION_PATIENCE] = {"FANWIRE_PATIENCE", FANWIRE_OPTION_DURATION, "500ms",
+                            "How long a live member may hold up a multicast before the others go "
+                            "ahead and it is served apart.",
+                            NULL},
     [FW_OPTION_PROGRESS] = {"FANWIRE_PROGRESS", FANWIRE_OPTION_CHOICE, "thread",
                             "Whether a thread of the library makes progress, or only the caller.",
                             "thread,manual"},
@@ -68,6 +72,7 @@ static const struct {
     {FW_OPTION_BLOCK_SIZE, FW_MIN_BLOCK, FW_MAX_BLOCK, "1KiB to 1GiB"},
     {FW_OPTION_TIMEOUT, 10 * FW_MS, YEAR, "10ms to a year"},
     {FW_OPTION_START_TIMEOUT, 10 * FW_MS, YEAR, "10ms to a year"},
+    {FW_OPTION_PATIENCE, FW_MS, YEAR, "1ms to a year"},
 };
 
 const struct fanwire_option *fw_option_find(const struct fanwire_option *table, const char *name)

@@ -5,6 +5,54 @@
 /* Polls that may be spent on the last frames of a peer that has gone. */
 enum { LAST_WORDS = 4096 };
 
+struct fw_aside {
+    STAILQ_ENTRY(fw_aside) link;
+    size_t length;
+    uint8_t bytes[];
+};
+
+void fw_send_aside(struct fw_peer *peer, const struct fw_writer *message)
+{
+    struct fw_aside *aside;
+
+    if (peer->status)
+        return;
+    if (peer->incarnation) {
+        fw_control_send(peer->context->control, peer->id, peer->incarnation, message->bytes,
+                        message->length);
+    } else if ((aside = malloc(sizeof(*aside) + message->length))) {
+        aside->length = message->length;
+        memcpy(aside->bytes, message->bytes, message->length);
+        STAILQ_INSERT_TAIL(&peer->asides, aside, link);
+    } else {
+        fw_peer_out_of_memory(peer);
+    }
+}
+
+static void flush_asides(struct fw_peer *peer)
+{
+    struct fw_aside *aside;
+
+    while ((aside = STAILQ_FIRST(&peer->asides))) {
+        STAILQ_REMOVE_HEAD(&peer->asides, link);
+        if (peer->incarnation)
+            fw_send_aside(peer,
+                          &(struct fw_writer){.bytes = aside->bytes, .length = aside->length});
+        free(aside);
+    }
+}
+
+/* Returns false if it is malformed. */
+static bool receive_aside(struct fw_peer *peer, struct fw_reader *message)
+{
+    unsigned kind = fw_read8(message), component = kind - FW_ASIDE_COMPONENT;
+
+    if (kind == FW_ASIDE_LINK)
+        return fw_link_receive(peer, message);
+    return component < fw_component_count && fw_components[component]->receive_aside &&
+           fw_components[component]->receive_aside(peer, message);
+}
+
 const char *fw_peer_reason(const struct fw_peer *peer)
 {
     return peer->reason ? peer->reason : fanwire_strerror(peer->status);
@@ -43,6 +91,7 @@ void fw_peer_out_of_memory(struct fw_peer *peer)
 
 static void peer_free(struct fw_peer *peer)
 {
+    flush_asides(peer);
     fw_task_cancel(&peer->task);
     TAILQ_REMOVE(&peer->context->peers, peer, all);
     for (unsigned i = 0; i < peer->lane_count; i++) {
@@ -140,6 +189,7 @@ static struct fw_peer *peer_new(fanwire_context *context, uint32_t id)
 
     if (peer) {
         *peer = (struct fw_peer){.id = id, .context = context, .task.run = run};
+        STAILQ_INIT(&peer->asides);
         TAILQ_INSERT_TAIL(&context->peers, peer, all);
         if (add_lane(peer) && fw_idmap_add(&context->peers_by_id, peer))
             return peer;
@@ -171,6 +221,17 @@ struct fw_peer *fw_peer_get(fanwire_context *context, uint32_t id)
     else if ((status = fw_control_want(context->control, id)))
         fw_peer_fail(peer, status, "%s", fanwire_last_error());
     return peer;
+}
+
+void fw_peer_renew(fanwire_context *context, uint32_t id, uint64_t incarnation)
+{
+    struct fw_peer *peer = fw_idmap_find(&context->peers_by_id, id);
+
+    if ((peer && (!peer->status || peer->incarnation == incarnation)) || context->closing)
+        return;
+    fw_control_renew(context->control, id, incarnation);
+    if (peer)
+        make_way(peer);
 }
 
 fanwire_status fw_peer_require(fanwire_context *context, uint32_t id, struct fw_peer **peer)
@@ -214,11 +275,12 @@ static void take_note(fanwire_context *context, const struct fw_note *note)
         peer->incarnation = note->incarnation;
         peer->threaded = note->threaded;
         memcpy(peer->secret, note->data, sizeof(peer->secret));
+        flush_asides(peer);
         fw_peer_touch(peer);
     } else if (note->kind == FW_NOTE_DOWN) {
         hear_last_words(peer);
         fw_peer_fail(peer, note->status, "%s", (const char *)note->data);
-    } else if (!fw_link_receive(peer, &message)) {
+    } else if (!receive_aside(peer, &message)) {
         fw_peer_fail(peer, FANWIRE_ERR_PROTOCOL, "member %u sent a malformed control message",
                      peer->id);
     }

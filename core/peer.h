@@ -4,6 +4,12 @@
 
 #include "lane.h"
 
+/* The first byte of a message on the control channel. */
+enum fw_aside_kind {
+    FW_ASIDE_LINK,
+    FW_ASIDE_COMPONENT = 16,
+};
+
 struct fw_peer {
     uint32_t id;
     fanwire_context *context;
@@ -19,6 +25,7 @@ struct fw_peer {
     bool awaits_us; /* it needs an answer, or at least our goodbye, so it must be met before we
                        close */
     struct fw_task task;
+    STAILQ_HEAD(, fw_aside) asides; /* wait for the handshake */
 
     bool introduced;         /* we have sent our devices, or asked for the peer's */
     struct fw_route *routes; /* at the lower id: best first */
@@ -43,6 +50,12 @@ static inline void fw_send(struct fw_peer *peer, unsigned kind, const struct fw_
 /* peer.c */
 
 /*
+ * A rare message, which starts with its enum fw_aside_kind, over the control channel. It needs no
+ * endpoint and waits behind no data. Lack of memory fails the peer.
+ */
+void fw_send_aside(struct fw_peer *peer, const struct fw_writer *message);
+
+/*
  * Finds the peer, or starts to look for it and to watch it. It may be gone already: see its status.
  * The pointer lasts until the next task runs. Returns NULL, with the last error set, if memory is
  * short.
@@ -50,6 +63,8 @@ static inline void fw_send(struct fw_peer *peer, unsigned kind, const struct fw_
 struct fw_peer *fw_peer_get(fanwire_context *context, uint32_t id);
 /* For ids that come from the caller: fails unless it is a member that is not known to be gone. */
 fanwire_status fw_peer_require(fanwire_context *context, uint32_t id, struct fw_peer **peer);
+/* Forgets a peer that is gone, unless it is that incarnation, so that the next use calls anew. */
+void fw_peer_renew(fanwire_context *context, uint32_t id, uint64_t incarnation);
 /* Safe anywhere: what follows from it happens in a task. */
 void fw_peer_fail(struct fw_peer *peer, fanwire_status status, const char *format, ...)
     FW_PRINTF(3);

@@ -152,7 +152,7 @@ static bool step(fanwire_context *context)
     for (struct fw_worker *worker = context->open_workers; worker; worker = worker->next_open)
         moved |= fw_worker_poll(worker);
     moved |= fw_peers_take_notes(context);
-    fw_links_tick(context);
+    fw_timers_expire(context);
     moved |= run_tasks(context);
     disarm(&context->progress);
     moved |= dispatch(context);
@@ -165,7 +165,7 @@ static bool step(fanwire_context *context)
 static uint64_t arm(fanwire_context *context)
 {
     const struct fw_progress *progress = &context->progress;
-    uint64_t deadline = fw_links_deadline(context);
+    uint64_t deadline = fw_timers_deadline(context);
     int fd;
 
     if (fw_control_has_notes(context->control) || !TAILQ_EMPTY(&progress->tasks) ||

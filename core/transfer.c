@@ -45,19 +45,26 @@ void fw_transfer_enqueue(struct fw_lane *lane, struct fw_transfer *transfer)
 void fw_transfer_repeat_by_copy(struct fw_transfer *transfer)
 {
     transfer->status = FANWIRE_OK;
-    transfer->issued = 0;
+    transfer->issued = transfer->ticket = 0;
     transfer->by_copy = true;
     fw_transfer_start(transfer->peer, transfer);
 }
 
-void fw_transfer_cancel(struct fw_transfer *transfer)
+void fw_transfer_cancel(struct fw_transfer *transfer, bool force)
 {
     struct fw_lane *lane = transfer->lane;
 
-    if (transfer->issued || transfer->list != &lane->access.waiting)
-        return;
-    fw_transfer_end(transfer, FANWIRE_ERR_CANCELLED);
+    if (!transfer->status)
+        transfer->status = FANWIRE_ERR_CANCELLED;
+    if (!lane)
+        return; /* it is striped, and ends with the chunks that are under way */
+    transfer->pieces++;
+    fw_transfer_move(transfer, NULL);
+    fw_channel_withdraw(lane, transfer);
+    if (force && transfer->pieces > 1)
+        fw_link_break(lane, false, "a buffer is being taken back");
     fw_peer_touch(lane->peer);
+    fw_transfer_piece_done(transfer, FANWIRE_OK);
 }
 
 void fw_transfer_piece_done(struct fw_transfer *transfer, fanwire_status status)

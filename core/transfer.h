@@ -42,8 +42,11 @@ unsigned fw_rails_expected(const struct fw_peer *peer);
 void fw_transfer_enqueue(struct fw_lane *lane, struct fw_transfer *transfer);
 /* From `done`: starts it over, by the one way that no endpoint's failure can cut off. */
 void fw_transfer_repeat_by_copy(struct fw_transfer *transfer);
-/* Ends it now, with FANWIRE_ERR_CANCELLED, unless it has begun. */
-void fw_transfer_cancel(struct fw_transfer *transfer);
+/*
+ * Ends a put or get with FANWIRE_ERR_CANCELLED and without the peer's help: before it returns, or
+ * once the plugin has let go of its memory. With `force`, the endpoint is closed to make it do so.
+ */
+void fw_transfer_cancel(struct fw_transfer *transfer, bool force);
 
 /* For the channel. Issues one more piece, if any is ready. */
 bool fw_transfers_pump(struct fw_lane *lane);
@@ -63,6 +66,7 @@ bool fw_emulate_issue(struct fw_transfer *transfer);
 /* The region in which a piece of `length` bytes lands, from *start on; NULL if it is dropped. */
 fanwire_region *fw_emulate_target(struct fw_lane *lane, unsigned kind, struct fw_reader *head,
                                   size_t length, uint64_t *start);
-bool fw_emulate_receive(struct fw_lane *lane, unsigned kind, struct fw_reader *head, size_t length);
+bool fw_emulate_receive(struct fw_lane *lane, unsigned kind, struct fw_reader *head, size_t length,
+                        bool withdrawn);
 
 #endif

@@ -209,7 +209,7 @@ void fw_engine_forget(struct fw_object *object)
         return;
     FW_FOREACH_SAFE (put, &group->busy_puts, link)
         if (put->object == object)
-            fw_transfer_cancel(&put->transfer);
+            fw_transfer_cancel(&put->transfer, true);
 }
 
 void fw_engine_notice(struct fw_peer *peer, uint32_t notice)

@@ -227,7 +227,7 @@ fanwire_status control_bootstrap(struct fw_control *control, const fanwire_confi
 
     control->self.id = fw_text(env, FW_OPTION_RANK) ? fw_number(env, FW_OPTION_RANK) : 0;
     control->self.incarnation = fw_random_id(env);
-    control->self.host = identify_host(env);
+    control->self.host = env->platform.host ? env->platform.host : identify_host(env);
     control->job = fw_hash64(job, strlen(job));
 
     if (!TAILQ_EMPTY(&config->addresses))

@@ -320,6 +320,19 @@ fanwire_status fw_control_add(struct fw_control *control, uint32_t id, const cha
     return status;
 }
 
+void fw_control_renew(struct fw_control *control, uint32_t id, uint64_t incarnation)
+{
+    struct member *member;
+
+    pthread_mutex_lock(&control->lock);
+    member = fw_idmap_find(&control->by_id, id);
+    if (member && member->state == MEMBER_GONE && member->incarnation != incarnation) {
+        member->state = MEMBER_IDLE;
+        member->left = false;
+    }
+    pthread_mutex_unlock(&control->lock);
+}
+
 void fw_control_vouch(struct fw_control *control, const uint32_t *ids, size_t count)
 {
     pthread_mutex_lock(&control->lock);

@@ -55,6 +55,9 @@ bool fw_control_knows(struct fw_control *control, uint32_t id);
 /* Sets a member's address, and lets a successor of one that has left back in. */
 fanwire_status fw_control_add(struct fw_control *control, uint32_t id, const char *address);
 
+/* Likewise, for an incarnation that others have met. */
+void fw_control_renew(struct fw_control *control, uint32_t id, uint64_t incarnation);
+
 /* Notes that these members have been heard of through others, and so are not still to come. */
 void fw_control_vouch(struct fw_control *control, const uint32_t *ids, size_t count);
 

@@ -79,8 +79,8 @@ static const uint32_t ids[2] = {70000, 5};
 
 static void start(int i)
 {
-    struct fanwire_platform platform = {sizeof(platform), &world.contexts[i], fake_now, fake_random,
-                                        fake_sleep};
+    struct fanwire_platform platform = {sizeof(platform), &world.contexts[i], fake_now,
+                                        fake_random,      fake_sleep,         0};
     struct fanwire_group_params params = {.size = sizeof(params),
                                           .members = ids,
                                           .count = 2,
