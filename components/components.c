@@ -3,6 +3,7 @@
 const struct fw_component *const fw_components[] = {
     [FW_ALLGATHER] = &fw_allgather_component,
     [FW_MULTICAST] = &fw_multicast_component,
+    [FW_DRAIN] = &fw_drain_component,
 };
 
 const size_t fw_component_count = FW_COUNT(fw_components);

@@ -8,8 +8,9 @@
 enum fw_component_id {
     FW_ALLGATHER,
     FW_MULTICAST,
+    FW_DRAIN,
 };
 
-extern const struct fw_component fw_allgather_component, fw_multicast_component;
+extern const struct fw_component fw_allgather_component, fw_multicast_component, fw_drain_component;
 
 #endif

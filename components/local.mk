@@ -1,7 +1,8 @@
 noinst_LTLIBRARIES += components/libcomponents.la
 components_libcomponents_la_LIBADD = -lm
 components_libcomponents_la_SOURCES = components/components.c components/components.h \
-	components/barrier/barrier.c components/exchange/allgather.c \
+	components/barrier/barrier.c components/barrier/drain.c \
+	components/exchange/allgather.c \
 	components/exchange/allgather.h components/exchange/roster.c components/multicast/api.c \
 	components/multicast/engine.c components/multicast/group.c components/multicast/group.h \
 	components/multicast/layout.c components/multicast/layout.h components/multicast/object.c \

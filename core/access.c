@@ -1,17 +1,7 @@
 /* The public calls for regions and one-sided access. */
-#include "transfer.h"
+#include "operation.h"
 
 #define HANDLE_MAGIC UINT64_C(0x31656c646e616846)
-
-struct request {
-    struct fw_transfer transfer;
-    struct fw_task callback;
-    fanwire_context *context;
-    fanwire_done_fn *done;
-    void *user;
-    bool over;
-    char *reason; /* if the peer is gone */
-};
 
 static fanwire_status check_rights(unsigned rights, fanwire_region **region)
 {
@@ -38,7 +28,7 @@ fanwire_status fanwire_region_register(fanwire_context *context, const struct io
 fanwire_status fanwire_region_allocate(fanwire_context *context, size_t length, unsigned rights,
                                        void **address, fanwire_region **region)
 {
-    fanwire_status status = check_rights(rights, region);
+    fanwire_status status = check_rights(rights & ~FANWIRE_CONTIGUOUS, region);
 
     if (status)
         return status;
@@ -52,11 +42,6 @@ fanwire_status fanwire_region_allocate(fanwire_context *context, size_t length, 
     return status;
 }
 
-static bool is_set(void *flag)
-{
-    return *(const bool *)flag;
-}
-
 void fanwire_region_free(fanwire_region *region)
 {
     fanwire_context *context;
@@ -66,27 +51,28 @@ void fanwire_region_free(fanwire_region *region)
         return;
     context = region->context;
     fw_enter(context);
+    fw_requests_lose_region(region);
     fw_region_revoke(region, true, &released, NULL);
-    fw_wait(context, is_set, &released);
+    fw_wait(context, fw_is_set, &released);
     fw_leave(context, FANWIRE_OK);
 }
 
-void fanwire_region_handle(const fanwire_region *region, struct fanwire_handle *handle)
+void fw_handle_pack(const struct fw_handle *handle, struct fanwire_handle *packed)
 {
-    struct fw_writer out = fw_writer(handle->bytes, sizeof(handle->bytes));
+    struct fw_writer out = fw_writer(packed->bytes, sizeof(packed->bytes));
 
     fw_write64(&out, HANDLE_MAGIC);
-    fw_write32(&out, region->handle.owner);
-    fw_write32(&out, region->handle.id);
-    fw_write32(&out, region->handle.generation);
-    fw_write32(&out, region->handle.rights);
-    fw_write64(&out, region->handle.incarnation);
-    fw_write64(&out, region->handle.length);
+    fw_write32(&out, handle->owner);
+    fw_write32(&out, handle->id);
+    fw_write32(&out, handle->generation);
+    fw_write32(&out, handle->rights);
+    fw_write64(&out, handle->incarnation);
+    fw_write64(&out, handle->length);
 }
 
-static bool unpack(const struct fanwire_handle *packed, struct fw_handle *handle)
+fanwire_status fw_handle_unpack(const struct fanwire_handle *packed, struct fw_handle *handle)
 {
-    struct fw_reader in = fw_reader(packed->bytes, sizeof(packed->bytes));
+    struct fw_reader in = fw_reader(packed, packed ? sizeof(packed->bytes) : 0);
     uint64_t magic = fw_read64(&in);
 
     handle->owner = fw_read32(&in);
@@ -95,178 +81,115 @@ static bool unpack(const struct fanwire_handle *packed, struct fw_handle *handle
     handle->rights = fw_read32(&in);
     handle->incarnation = fw_read64(&in);
     handle->length = fw_read64(&in);
-    return magic == HANDLE_MAGIC && handle->incarnation;
-}
-
-static unsigned needed_right(const struct fw_transfer *transfer)
-{
-    return transfer->kind == FW_PUT ? FANWIRE_WRITE : FANWIRE_READ;
-}
-
-static fanwire_status check(struct fw_transfer *transfer, const struct fanwire_handle *remote)
-{
-    const struct fw_handle *local = &transfer->local->handle, *handle = &transfer->remote;
-
-    if (!remote || !unpack(remote, &transfer->remote))
-        return fw_fail(FANWIRE_ERR_INVALID, "that is not a handle from fanwire_region_handle");
-    if (!fw_within(transfer->local_offset, transfer->length, local->length) ||
-        !fw_within(transfer->remote_offset, transfer->length, handle->length))
-        return fw_fail(FANWIRE_ERR_RANGE,
-                       "%ju bytes do not fit at %ju of %ju here and at %ju of %ju at member %u",
-                       (uintmax_t)transfer->length, (uintmax_t)transfer->local_offset,
-                       (uintmax_t)local->length, (uintmax_t)transfer->remote_offset,
-                       (uintmax_t)handle->length, handle->owner);
-    if (!(handle->rights & needed_right(transfer)))
-        return fw_fail(FANWIRE_ERR_ACCESS, "the region of member %u lacks %s", handle->owner,
-                       transfer->kind == FW_PUT ? "FANWIRE_WRITE" : "FANWIRE_READ");
-    if (transfer->kind == FW_GET && !(local->rights & FANWIRE_WRITE))
-        return fw_fail(FANWIRE_ERR_ACCESS, "a destination's region needs FANWIRE_WRITE");
+    if (magic != HANDLE_MAGIC || !handle->incarnation)
+        return fw_fail(FANWIRE_ERR_INVALID, "that is not the handle of a region");
     return FANWIRE_OK;
 }
 
-/* Sets the last error, if there is one to explain. */
-static fanwire_status conclude(struct request *request)
+void fanwire_region_handle(const fanwire_region *region, struct fanwire_handle *handle)
 {
-    fanwire_status status = request->transfer.status;
-    uint32_t owner = request->transfer.remote.owner;
-
-    if (request->reason)
-        fw_explain("%s", request->reason);
-    else if (status == FANWIRE_ERR_ACCESS)
-        fw_explain("member %u has freed the region, or it does not grant that right", owner);
-    else if (status == FANWIRE_ERR_ABORTED)
-        fw_explain("the endpoint to member %u broke; the operation may be repeated", owner);
-    else if (status)
-        fw_explain("member %u: %s", owner, fanwire_strerror(status));
-    free(request->reason);
-    return status;
+    fw_handle_pack(&region->handle, handle);
 }
 
-static void call_back(struct fw_task *task)
+fanwire_status fanwire_handle_info(const struct fanwire_handle *handle,
+                                   struct fanwire_handle_info *info)
 {
-    struct request *request = FW_CONTAINER(task, struct request, callback);
-    fanwire_context *context = request->context;
-    struct fanwire_result result = {sizeof(result), conclude(request), FANWIRE_NOBODY, ""};
-    char message[FW_MESSAGE_SIZE];
+    struct fw_handle it;
+    fanwire_status status = fw_handle_unpack(handle, &it);
+    struct fanwire_handle_info found = {sizeof(found), it.owner, it.rights, it.length};
 
-    if (result.status) {
-        snprintf(message, sizeof(message), "%s", fanwire_last_error());
-        result.message = message;
-        result.suspect = request->transfer.remote.owner;
-    }
-    fw_unlock(context);
-    request->done(request->user, &result);
-    free(request);
-    fw_enter(context);
+    return status ? status : fw_fill_in(info, &found);
 }
 
-static void on_done(struct fw_transfer *transfer)
+fanwire_status fw_check_local(const fanwire_region *local, uint64_t offset, uint64_t length)
 {
-    struct request *request = FW_CONTAINER(transfer, struct request, transfer);
-
-    if (transfer->status && transfer->peer && transfer->status == transfer->peer->status)
-        request->reason = strdup(fw_peer_reason(transfer->peer));
-    request->over = true;
-    request->context->requests--;
-    if (request->done)
-        fw_call_back(request->context, &request->callback);
-}
-
-static fanwire_status copy_within_context(const struct fw_transfer *transfer)
-{
-    fanwire_context *context = transfer->local->context;
-    fanwire_region *other;
-    fanwire_status status = FANWIRE_ERR_ACCESS;
-
-    if (transfer->remote.incarnation == context->self->incarnation)
-        status = fw_region_find(context, transfer->remote.id, transfer->remote.generation,
-                                needed_right(transfer), transfer->remote_offset + transfer->length,
-                                &other);
-    for (uint64_t done = 0; !status && done < transfer->length;) {
-        struct iovec span =
-            fw_region_span(other, transfer->remote_offset + done, transfer->length - done);
-        uint64_t offset = transfer->local_offset + done;
-
-        if (transfer->kind == FW_PUT)
-            fw_region_read(transfer->local, offset, span.iov_base, span.iov_len);
-        else
-            fw_region_write(transfer->local, offset, span.iov_base, span.iov_len, false);
-        done += span.iov_len;
-    }
-    return status;
-}
-
-static fanwire_status launch(struct request *request)
-{
-    struct fw_transfer *transfer = &request->transfer;
-    fanwire_context *context = request->context;
-    struct fw_peer *peer = NULL;
-    fanwire_status status;
-
-    if (transfer->remote.owner != context->self->id &&
-        (status = fw_peer_require(context, transfer->remote.owner, &peer)))
-        return status;
-    context->requests++;
-    if (peer) {
-        peer->owed = true;
-        fw_transfer_start(peer, transfer);
-    } else {
-        transfer->status = copy_within_context(transfer);
-        on_done(transfer);
-    }
-    return FANWIRE_OK;
-}
-
-static fanwire_status run(int kind, fanwire_region *local, uint64_t local_offset,
-                          const struct fanwire_handle *remote, uint64_t remote_offset,
-                          uint64_t length, fanwire_done_fn *done, void *user)
-{
-    struct request waited = {
-        .transfer = {.kind = kind,
-                     .local = local,
-                     .local_offset = local_offset,
-                     .remote_offset = remote_offset,
-                     .length = length,
-                     .done = on_done},
-        .callback.run = call_back,
-        .done = done,
-        .user = user,
-    };
-    struct request *request = &waited;
-    fanwire_context *context;
-    fanwire_status status;
-
     if (!local)
         return fw_fail(FANWIRE_ERR_INVALID, "the local region is NULL");
-    if ((status = check(&waited.transfer, remote)))
-        return status;
-    context = waited.context = local->context;
-    if (done) {
-        if (!(request = malloc(sizeof(*request))))
-            return fw_no_memory();
-        *request = waited;
+    if (!fw_within(offset, length, local->handle.length))
+        return fw_fail(FANWIRE_ERR_RANGE, "%ju bytes do not fit at %ju of the %ju here",
+                       (uintmax_t)length, (uintmax_t)offset, (uintmax_t)local->handle.length);
+    return FANWIRE_OK;
+}
+
+static fanwire_status make_run(const struct fanwire_access *access, struct fw_run *run)
+{
+    fanwire_status status = fw_check_local(access->local, access->local_offset, access->length);
+
+    *run = (struct fw_run){.local = access->local,
+                           .local_offset = access->local_offset,
+                           .remote_offset = access->remote_offset,
+                           .length = access->length};
+    return status ? status : fw_handle_unpack(access->remote, &run->remote);
+}
+
+static fanwire_status run_list(fanwire_context *context, int kind,
+                               const struct fanwire_access *list, size_t count,
+                               const uint32_t *notice, fanwire_done_fn *done, void *user)
+{
+    struct fw_operation *operation;
+    fanwire_status status;
+
+    if (count > FANWIRE_MAX_RANGES)
+        return fw_fail(FANWIRE_ERR_LIMIT, "a list of %zu parts is over the limit of %d", count,
+                       FANWIRE_MAX_RANGES);
+    if (count && !list)
+        return fw_fail(FANWIRE_ERR_INVALID, "the list is NULL");
+    if (!(operation = fw_operation_new(context, kind, count, count, done, user)))
+        return fw_no_memory();
+    for (size_t i = 0; i < count; i++) {
+        if ((status = make_run(&list[i], &operation->runs[i]))) {
+            free(operation);
+            return count > 1 ? fw_fail(status, "part %zu: %s", i, fanwire_last_error()) : status;
+        }
     }
-    fw_enter(context);
-    status = launch(request);
-    if (status && done) {
-        free(request);
-    } else if (!status && !done) {
-        fw_wait(context, is_set, &waited.over);
-        status = conclude(&waited);
-    }
-    return fw_leave(context, status);
+    operation->has_notice = notice;
+    operation->notice = notice ? *notice : 0;
+    return fw_operation_run(operation);
+}
+
+static fanwire_status run_one(int kind, struct fanwire_access access, const uint32_t *notice,
+                              fanwire_done_fn *done, void *user)
+{
+    return run_list(access.local ? access.local->context : NULL, kind, &access, 1, notice, done,
+                    user);
 }
 
 fanwire_status fanwire_put(fanwire_region *local, uint64_t local_offset,
                            const struct fanwire_handle *remote, uint64_t remote_offset,
                            uint64_t length, fanwire_done_fn *done, void *user)
 {
-    return run(FW_PUT, local, local_offset, remote, remote_offset, length, done, user);
+    struct fanwire_access access = {local, local_offset, remote, remote_offset, length};
+
+    return run_one(FW_PUT, access, NULL, done, user);
 }
 
 fanwire_status fanwire_get(fanwire_region *local, uint64_t local_offset,
                            const struct fanwire_handle *remote, uint64_t remote_offset,
                            uint64_t length, fanwire_done_fn *done, void *user)
 {
-    return run(FW_GET, local, local_offset, remote, remote_offset, length, done, user);
+    struct fanwire_access access = {local, local_offset, remote, remote_offset, length};
+
+    return run_one(FW_GET, access, NULL, done, user);
+}
+
+fanwire_status fanwire_put_notify(fanwire_region *local, uint64_t local_offset,
+                                  const struct fanwire_handle *remote, uint64_t remote_offset,
+                                  uint64_t length, uint32_t notice, fanwire_done_fn *done,
+                                  void *user)
+{
+    struct fanwire_access access = {local, local_offset, remote, remote_offset, length};
+
+    return run_one(FW_PUT, access, &notice, done, user);
+}
+
+fanwire_status fanwire_put_list(fanwire_context *context, const struct fanwire_access *list,
+                                size_t count, fanwire_done_fn *done, void *user)
+{
+    return run_list(context, FW_PUT, list, count, NULL, done, user);
+}
+
+fanwire_status fanwire_get_list(fanwire_context *context, const struct fanwire_access *list,
+                                size_t count, fanwire_done_fn *done, void *user)
+{
+    return run_list(context, FW_GET, list, count, NULL, done, user);
 }

@@ -59,6 +59,12 @@ const char *fanwire_strerror(fanwire_status status)
         return "members disagree";
     case FANWIRE_ERR_PROTOCOL:
         return "protocol error";
+    case FANWIRE_ERR_STATE:
+        return "wrong state";
+    case FANWIRE_ERR_REFUSED:
+        return "connection refused";
+    case FANWIRE_ERR_NOT_FOUND:
+        return "not found";
     }
     return "unknown status";
 }
@@ -90,10 +96,34 @@ void fw_append(char *text, size_t capacity, const char *format, ...)
     va_end(args);
 }
 
+struct fw_name fw_name(uint32_t id)
+{
+    struct fw_name name;
+
+    snprintf(name.text, sizeof(name.text), fw_is_guest(id) ? "endpoint %#x" : "member %u", id);
+    return name;
+}
+
+bool fw_is_set(void *flag)
+{
+    return *(const bool *)flag;
+}
+
 void fw_copy_sized(void *to, size_t to_size, const void *from, size_t from_size)
 {
     memset(to, 0, to_size);
     memcpy(to, from, fw_min(to_size, from_size));
+}
+
+fanwire_status fw_fill_in(void *info, const void *from)
+{
+    size_t size = info ? *(const size_t *)info : 0;
+
+    if (size < sizeof(size))
+        return fw_fail(FANWIRE_ERR_INVALID, "set `size` in the struct that is to be filled in");
+    fw_copy_sized(info, size, from, *(const size_t *)from);
+    *(size_t *)info = size;
+    return FANWIRE_OK;
 }
 
 int fw_compare_ids(const void *a, const void *b)

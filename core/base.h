@@ -54,8 +54,25 @@ void fw_vexplain(const char *format, va_list args) __attribute__((format(printf,
 /* Appends to a string, cutting off what does not fit. */
 void fw_append(char *text, size_t capacity, const char *format, ...) FW_PRINTF(3);
 
+/* A guest is the other end of an explicit endpoint. Its id means something only here. */
+static inline bool fw_is_guest(uint32_t id)
+{
+    return id >= FANWIRE_FIRST_ENDPOINT;
+}
+
+/* "member 3" or "endpoint 0xff000003", as an argument for a format. */
+struct fw_name {
+    char text[24];
+} fw_name(uint32_t id);
+
+/* For fw_wait: whether a bool is true. */
+bool fw_is_set(void *flag);
+
 /* Copies a size-prefixed struct between versions: what `from` lacks becomes zero. */
 void fw_copy_sized(void *to, size_t to_size, const void *from, size_t from_size);
+
+/* Gives the caller as much of `from` as its struct has room for. Both start with their size. */
+fanwire_status fw_fill_in(void *info, const void *from);
 
 /* A set of structs that each start with a uint32_t id. Zero is an empty one. */
 struct fw_idmap {

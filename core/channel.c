@@ -6,6 +6,7 @@
  * A header is: kind, flags, that count, [position of the body in the inbox's stream,] the head.
  */
 #include "component.h"
+#include "request.h"
 #include "transfer.h"
 
 enum flag {
@@ -313,9 +314,14 @@ static void retire_oldest(struct fw_lane *lane, fanwire_status status)
 
 void fw_channel_abandon(struct fw_lane *lane)
 {
+    const struct fw_peer *peer = lane->peer;
+
     lane->channel.next = NULL;
-    while (!TAILQ_EMPTY(&lane->channel.queue))
-        retire_oldest(lane, lane->peer->status);
+    while (!TAILQ_EMPTY(&lane->channel.queue)) {
+        if (TAILQ_FIRST(&lane->channel.queue)->op.send.header[0] == FW_FRAME_USER)
+            fw_flush_remember(lane->context, peer->id, peer->status, fw_peer_reason(peer));
+        retire_oldest(lane, peer->status);
+    }
 }
 
 /* A frame that failed stays in the queue, for the next endpoint. */

@@ -99,8 +99,9 @@ static bool is_address(const char *text, size_t length)
 
 fanwire_status fw_check_member(uint32_t id, const char *addresses)
 {
-    if (id == FANWIRE_NOBODY || !addresses)
-        return fw_fail(FANWIRE_ERR_INVALID, "a member needs an id and an address");
+    if (fw_is_guest(id) || !addresses)
+        return fw_fail(FANWIRE_ERR_INVALID, "a member needs an id below %u and an address",
+                       FANWIRE_FIRST_ENDPOINT);
     if (strlen(addresses) >= FW_MAX_ADDRESSES)
         return fw_fail(FANWIRE_ERR_LIMIT, "the address of member %u is longer than %d bytes", id,
                        FW_MAX_ADDRESSES - 1);
@@ -151,6 +152,13 @@ void fanwire_config_set_message_handler(fanwire_config *config, fanwire_message_
 {
     config->handler = handler;
     config->handler_user = user;
+}
+
+void fanwire_config_set_notice_handler(fanwire_config *config, fanwire_notice_fn *handler,
+                                       void *user)
+{
+    config->notice_handler = handler;
+    config->notice_user = user;
 }
 
 fanwire_status fanwire_config_set_platform(fanwire_config *config,

@@ -67,7 +67,8 @@ struct fanwire_config {
     fanwire_allgather_fn *allgather;
     fanwire_log_fn *log;
     fanwire_message_fn *handler;
-    void *allgather_user, *log_user, *handler_user;
+    fanwire_notice_fn *notice_handler;
+    void *allgather_user, *log_user, *handler_user, *notice_user;
     struct fanwire_platform platform; /* zero for the real one */
 };
 

@@ -1,6 +1,7 @@
 /* Opening and closing a context. */
 #include "component.h"
 #include "region.h"
+#include "request.h"
 
 /* How long a closing member waits for one that it has only just begun to call. */
 #define CALLING_GRACE (250 * FW_MS)
@@ -12,6 +13,7 @@ static void context_free(fanwire_context *context)
             fw_components[i]->release(context);
         free(context->components[i]);
     }
+    fw_requests_free(context);
     fw_regions_free(context);
     fw_peers_free(context);
     fw_workers_free(context);
@@ -31,6 +33,9 @@ static fanwire_status set_up(fanwire_context *context, const fanwire_config *con
     fw_locality_init(&context->locality);
     context->handler = config->handler;
     context->handler_user = config->handler_user;
+    context->notice_handler = config->notice_handler;
+    context->notice_user = config->notice_user;
+    fw_requests_init(context);
     TAILQ_INIT(&context->peers);
     TAILQ_INIT(&context->timers);
     TAILQ_INIT(&context->spare_posts);
@@ -113,7 +118,8 @@ static bool all_is_confirmed(void *argument)
 {
     fanwire_context *context = argument;
     struct fw_peer *peer;
-    bool confirmed = !context->requests && TAILQ_EMPTY(&context->progress.callbacks);
+    bool confirmed =
+        TAILQ_EMPTY(&context->requests.running) && TAILQ_EMPTY(&context->progress.callbacks);
 
     TAILQ_FOREACH (peer, &context->peers, all) {
         if (has_unconfirmed(peer) && peer->incarnation) {

@@ -67,6 +67,23 @@ struct fw_progress {
     uint64_t news; /* grows whenever fanwire_wait should ask its caller again */
 };
 
+TAILQ_HEAD(fw_request_list, fw_request);
+
+/* See request.h. */
+struct fw_requests {
+    struct fw_request_list running, held;
+    uint64_t serial; /* of the next */
+    LIST_HEAD(, fw_flush) flushes;
+    TAILQ_HEAD(, fw_failure) failures; /* for a flush to report */
+    bool forgot_failure;               /* for lack of memory */
+
+    bool holding, needs_restart;
+    bool has_drainer; /* a thread that has waited for the drain */
+    pthread_t drainer;
+    struct fw_task *on_idle;
+    size_t held_bytes; /* of messages */
+};
+
 struct fw_region_slot {
     fanwire_region *region;
     uint32_t generation, next_free;
@@ -95,8 +112,9 @@ struct fanwire_context {
     uint32_t slot_count, free_slot;
 
     fanwire_message_fn *handler;
-    void *handler_user;
-    size_t requests; /* puts and gets of the caller that are under way */
+    fanwire_notice_fn *notice_handler;
+    void *handler_user, *notice_user;
+    struct fw_requests requests;
     bool closing;
     void *components[]; /* the state of each of fw_components */
 };
@@ -153,5 +171,6 @@ bool fw_can_map(const fanwire_context *context);
 
 /* message.c */
 bool fw_message_receive(fanwire_context *context, uint32_t from, const void *data, size_t length);
+bool fw_notice_receive(fanwire_context *context, uint32_t from, uint32_t notice);
 
 #endif

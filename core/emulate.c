@@ -6,7 +6,16 @@ enum {
     MAX_GETS = 256,      /* that one peer may have waiting for an answer */
 };
 
-enum { LAST = 1 << 0, NOTICE = 1 << 1 };
+/* How long a plugin may keep the bytes of a revoked region before its endpoint is closed. */
+#define GRACE (100 * FW_MS)
+
+enum { LAST = 1 << 0, NOTICE = 1 << 1, FOR_CALLER = 1 << 2 };
+
+struct fw_reply {
+    struct fw_transfer transfer;
+    TAILQ_ENTRY(fw_reply) of_region;
+    struct fw_timer grace;
+};
 
 /* Every piece names the end of its put, so that one that overruns writes nothing at all. */
 struct put_piece {
@@ -87,6 +96,7 @@ static void issue_put(struct fw_transfer *transfer)
     struct fw_lane *lane = transfer->lane;
     struct iovec span = next_piece(transfer);
     bool last = transfer->issued + span.iov_len == transfer->length;
+    unsigned notice = transfer->has_notice ? NOTICE | (transfer->for_caller ? FOR_CALLER : 0) : 0;
     struct fw_writer head = FW_WRITER(FW_MAX_HEAD);
 
     if (!transfer->ticket)
@@ -98,7 +108,7 @@ static void issue_put(struct fw_transfer *transfer)
                          .offset = transfer->remote_offset + transfer->issued,
                          .end = transfer->remote_end,
                          .notice = transfer->notice,
-                         .flags = last ? LAST | (transfer->has_notice ? NOTICE : 0) : 0,
+                         .flags = last ? LAST | notice : 0,
                      });
     fw_send_piece(lane, FW_FRAME_PUT, &head, transfer, span, false);
     transfer->issued += span.iov_len;
@@ -131,8 +141,6 @@ static void issue_reply(struct fw_transfer *reply)
     struct fw_writer head = FW_WRITER(FW_MAX_HEAD);
     struct iovec span = {NULL, 0};
 
-    if (!reply->status && reply->local->revoked)
-        reply->status = FANWIRE_ERR_ACCESS;
     if (!reply->status)
         span = next_piece(reply);
     reply->issued += span.iov_len;
@@ -222,7 +230,7 @@ static void on_put(struct fw_lane *lane, struct fw_reader *head, size_t length, 
         fw_channel_send(lane, FW_FRAME_PUT_DONE, &reply, NULL, 0);
     }
     if (piece.flags & NOTICE && !access->put_status)
-        fw_transfer_notice(lane->peer, piece.notice);
+        fw_transfer_notice(lane->peer, piece.notice, piece.flags & FOR_CALLER);
 }
 
 /* Answers come in order, so one for another than the oldest is for a put that was cancelled. */
@@ -234,34 +242,64 @@ static void on_put_done(struct fw_lane *lane, struct fw_reader *head)
         fw_transfer_end(put, fw_read_status(head));
 }
 
-static void free_reply(struct fw_transfer *reply)
+static void free_reply(struct fw_transfer *transfer)
 {
+    struct fw_reply *reply = FW_CONTAINER(transfer, struct fw_reply, transfer);
+
+    if (transfer->local)
+        TAILQ_REMOVE(&transfer->local->replies, reply, of_region);
+    fw_timer_stop(transfer->lane->context, &reply->grace);
     free(reply);
+}
+
+static void lose_patience(struct fw_task *task)
+{
+    fw_transfer_cancel(&FW_CONTAINER(task, struct fw_reply, grace.task)->transfer, true);
+}
+
+/* Returns false if memory is short. */
+static bool start_reply(struct fw_lane *lane, const struct fw_transfer *what)
+{
+    struct fw_reply *reply = malloc(sizeof(*reply));
+
+    if (!reply)
+        return false;
+    *reply = (struct fw_reply){.transfer = *what, .grace.task.run = lose_patience};
+    reply->transfer.kind = FW_REPLY;
+    reply->transfer.done = free_reply;
+    if (what->local)
+        TAILQ_INSERT_TAIL(&what->local->replies, reply, of_region);
+    fw_transfer_enqueue(lane, &reply->transfer);
+    return true;
+}
+
+void fw_replies_revoke(fanwire_region *region)
+{
+    FW_FOREACH_SAFE (reply, &region->replies, of_region) {
+        struct fw_transfer *transfer = &reply->transfer;
+        struct fw_transfer refusal = {.ticket = transfer->ticket, .status = FANWIRE_ERR_ACCESS};
+
+        if (transfer->list && !start_reply(transfer->lane, &refusal))
+            fw_peer_out_of_memory(transfer->peer);
+        fw_timer_start(region->context, &reply->grace, GRACE);
+        fw_transfer_cancel(transfer, false);
+    }
 }
 
 static bool on_get(struct fw_lane *lane, struct fw_reader *head)
 {
-    struct fw_transfer *reply;
-    uint32_t id, generation;
+    struct fw_transfer reply = {.ticket = fw_read32(head)};
+    uint32_t id = fw_read32(head), generation = fw_read32(head);
     uint64_t end;
 
-    if (lane->access.reply_count == MAX_GETS || !(reply = calloc(1, sizeof(*reply))))
-        return false;
-    reply->kind = FW_REPLY;
-    reply->done = free_reply;
-    reply->ticket = fw_read32(head);
-    id = fw_read32(head);
-    generation = fw_read32(head);
-    reply->local_offset = fw_read64(head);
-    reply->length = fw_read64(head);
+    reply.local_offset = fw_read64(head);
+    reply.length = fw_read64(head);
     end = fw_read64(head);
-    reply->status =
-        fw_within(reply->local_offset, reply->length, end)
-            ? fw_region_find(lane->context, id, generation, FANWIRE_READ, end, &reply->local)
+    reply.status =
+        fw_within(reply.local_offset, reply.length, end)
+            ? fw_region_find(lane->context, id, generation, FANWIRE_READ, end, &reply.local)
             : FANWIRE_ERR_RANGE;
-    lane->access.reply_count++;
-    fw_transfer_enqueue(lane, reply);
-    return true;
+    return lane->access.reply_count++ < MAX_GETS && start_reply(lane, &reply);
 }
 
 /* The get may have been cancelled. */

@@ -24,6 +24,22 @@ static void send_name(struct fw_lane *lane, enum fw_frame_kind kind, const struc
     fw_channel_send(lane, kind, &head, NULL, 0);
 }
 
+const struct fw_key *fw_key_find(const struct fw_lane *lane, const struct fw_handle *handle)
+{
+    const struct fw_key *key = fw_idmap_find(&lane->access.keys, handle->id);
+
+    return key && key->generation == handle->generation ? key : NULL;
+}
+
+void *fw_key_mapping(const struct fw_peer *peer, const struct fw_handle *handle)
+{
+    const struct fw_key *key = fw_key_find(peer->lanes[0], handle);
+
+    if (!key || key->count != 1 || !key->parts[0].mapped || key->parts[1].start < handle->length)
+        return NULL;
+    return key->parts[0].mapped + key->parts[0].offset;
+}
+
 void fw_key_request(struct fw_lane *lane, const struct fw_handle *handle)
 {
     send_name(lane, FW_FRAME_KEY_REQUEST, handle);
@@ -37,7 +53,7 @@ static size_t export_parts(struct fw_lane *lane, fanwire_region *region, struct 
     /* A mapping cannot be taken back, so only what is never reused may be mapped. */
     bool fenceable =
         region->root == region || !(worker->device->info.capabilities & FANWIRE_CAP_MAP);
-    const struct fw_pin *pin = length && fenceable ? fw_region_pin(region, worker) : NULL;
+    const struct fw_pin *pin = length && fenceable ? fw_region_pin(region, worker, false) : NULL;
     size_t first, count;
 
     if (!pin)
@@ -98,10 +114,12 @@ static void grant_key(struct fw_lane *lane, fanwire_region *region)
 
 void fw_key_offer(struct fw_peer *peer, fanwire_region *region)
 {
+    uint32_t useful = FANWIRE_CAP_WRITE | (region->memory.fd >= 0 ? FANWIRE_CAP_MAP : 0);
+
     for (unsigned i = 0; i < peer->lane_count; i++) {
         struct fw_lane *lane = peer->lanes[i];
 
-        if (fw_lane_in_use(lane) && lane->carrier->info.capabilities & FANWIRE_CAP_WRITE)
+        if (fw_lane_in_use(lane) && lane->carrier->info.capabilities & useful)
             grant_key(lane, region);
     }
 }

@@ -114,8 +114,9 @@ struct fw_lane {
     struct fw_channel channel;
     struct fw_access access;
     const struct fw_device *carrier; /* of the last endpoint that worked */
-    bool agreed;   /* both ends know that it has worked, so neither will abandon it */
-    uint64_t load; /* bytes of the transfers that have yet to end */
+    bool agreed; /* both ends know that it has worked, so neither will abandon it */
+    bool sent_messages, sent_notices; /* the caller's, that no flush or drain has vouched for */
+    uint64_t load;                    /* bytes of the transfers that have yet to end */
 };
 
 /* link.c */

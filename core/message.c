@@ -1,5 +1,6 @@
 /* The caller's small messages. */
 #include "peer.h"
+#include "request.h"
 
 enum { MAX_BACKLOG = 16 << 20 };
 
@@ -10,6 +11,47 @@ struct delivery {
     size_t length;
     max_align_t data[];
 };
+
+struct notice {
+    struct fw_task callback;
+    fanwire_context *context;
+    uint32_t from, value;
+};
+
+/* A message that waits for a restart. */
+struct held {
+    struct fw_request request;
+    fanwire_context *context;
+    uint32_t to;
+    uint64_t incarnation; /* 0 if it is not known yet */
+    size_t length;
+    uint8_t data[];
+};
+
+static void call_notice_handler(struct fw_task *task)
+{
+    struct notice *notice = FW_CONTAINER(task, struct notice, callback);
+    fanwire_context *context = notice->context;
+
+    fw_unlock(context);
+    context->notice_handler(context->notice_user, notice->from, notice->value);
+    free(notice);
+    fw_enter(context);
+}
+
+/* Returns false if memory is short. */
+bool fw_notice_receive(fanwire_context *context, uint32_t from, uint32_t value)
+{
+    struct notice *notice;
+
+    if (!context->notice_handler)
+        return true;
+    if (!(notice = malloc(sizeof(*notice))))
+        return false;
+    *notice = (struct notice){{.run = call_notice_handler}, context, from, value};
+    fw_call_back(context, &notice->callback);
+    return true;
+}
 
 static void call_handler(struct fw_task *task)
 {
@@ -40,24 +82,83 @@ bool fw_message_receive(fanwire_context *context, uint32_t from, const void *dat
     return true;
 }
 
-static fanwire_status queue(fanwire_context *context, uint32_t id, const void *data, size_t length)
+/* `peer` is NULL for ourselves. */
+static fanwire_status post(fanwire_context *context, struct fw_peer *peer, const void *data,
+                           size_t length)
 {
-    struct fw_peer *peer;
-    fanwire_status status;
-
-    if (id == context->self->id)
-        return fw_message_receive(context, id, data, length) ? FANWIRE_OK : fw_no_memory();
-    if ((status = fw_peer_require(context, id, &peer)))
-        return status;
-    if (peer->lanes[0]->channel.backlog >= MAX_BACKLOG)
-        return fw_fail(FANWIRE_ERR_BUSY, "member %u has yet to take earlier messages", id);
+    if (!peer)
+        return fw_message_receive(context, context->self->id, data, length) ? FANWIRE_OK
+                                                                            : fw_no_memory();
     if (length <= FW_MAX_HEAD)
         fw_send(peer, FW_FRAME_USER, &(struct fw_writer){.bytes = (void *)data, .length = length},
                 NULL, 0);
     else
         fw_send(peer, FW_FRAME_USER, NULL, data, length);
-    peer->owed = true;
+    peer->owed = peer->lanes[0]->sent_messages = true;
     return peer->status ? fw_fail(peer->status, "%s", fw_peer_reason(peer)) : FANWIRE_OK;
+}
+
+static fanwire_status find(fanwire_context *context, uint32_t id, struct fw_peer **peer)
+{
+    *peer = NULL;
+    return id == context->self->id ? FANWIRE_OK : fw_peer_require(context, id, peer);
+}
+
+static void release(struct fw_task *task)
+{
+    struct held *held = FW_CONTAINER(task, struct held, request.start);
+    fanwire_context *context = held->context;
+    struct fw_peer *peer;
+    fanwire_status status = find(context, held->to, &peer);
+
+    if (!status && peer && held->incarnation && held->incarnation != peer->incarnation)
+        status = fw_fail(FANWIRE_ERR_PEER_FAILED, "member %u has been replaced", held->to);
+    if (status || (status = post(context, peer, held->data, held->length)))
+        fw_flush_remember(context, held->to, status, fanwire_last_error());
+    context->requests.held_bytes -= sizeof(*held) + held->length;
+    fw_request_end(context, &held->request);
+    free(held);
+}
+
+static bool is_for(const struct fw_request *request, uint32_t peer)
+{
+    return FW_CONTAINER(request, struct held, request)->to == peer;
+}
+
+static fanwire_status hold(fanwire_context *context, const struct fw_peer *peer, const void *data,
+                           size_t length)
+{
+    struct held *held;
+
+    if (context->requests.held_bytes >= MAX_BACKLOG)
+        return fw_fail(FANWIRE_ERR_BUSY, "a drain holds %d MiB of messages; call fanwire_restart",
+                       MAX_BACKLOG >> 20);
+    if (!(held = malloc(sizeof(*held) + length)))
+        return fw_no_memory();
+    *held = (struct held){.request = {.start.run = release, .involves = is_for},
+                          .context = context,
+                          .to = peer ? peer->id : context->self->id,
+                          .incarnation = peer ? peer->incarnation : 0,
+                          .length = length};
+    if (length)
+        memcpy(held->data, data, length);
+    context->requests.held_bytes += sizeof(*held) + length;
+    fw_request_begin(context, &held->request);
+    return FANWIRE_OK;
+}
+
+static fanwire_status queue(fanwire_context *context, uint32_t id, const void *data, size_t length)
+{
+    struct fw_peer *peer;
+    fanwire_status status = find(context, id, &peer);
+
+    if (status)
+        return status;
+    if (context->requests.holding)
+        return hold(context, peer, data, length);
+    if (peer && peer->lanes[0]->channel.backlog >= MAX_BACKLOG)
+        return fw_fail(FANWIRE_ERR_BUSY, "%s has yet to take earlier messages", fw_name(id).text);
+    return post(context, peer, data, length);
 }
 
 fanwire_status fanwire_send(fanwire_context *context, uint32_t peer, const void *data,

@@ -234,11 +234,19 @@ void fw_peer_renew(fanwire_context *context, uint32_t id, uint64_t incarnation)
         make_way(peer);
 }
 
+fanwire_status fw_peer_check(fanwire_context *context, uint32_t id)
+{
+    if (fw_idmap_find(&context->peers_by_id, id) || fw_control_knows(context->control, id))
+        return FANWIRE_OK;
+    return fw_fail(FANWIRE_ERR_INVALID, "%s no %s", fw_is_guest(id) ? "there is" : "the job has",
+                   fw_name(id).text);
+}
+
 fanwire_status fw_peer_require(fanwire_context *context, uint32_t id, struct fw_peer **peer)
 {
     *peer = fw_idmap_find(&context->peers_by_id, id);
-    if (!*peer && !fw_control_knows(context->control, id))
-        return fw_fail(FANWIRE_ERR_INVALID, "the job has no member %u", id);
+    if (!*peer && fw_peer_check(context, id))
+        return FANWIRE_ERR_INVALID;
     if (!*peer && !(*peer = fw_peer_get(context, id)))
         return FANWIRE_ERR_NO_MEMORY;
     if ((*peer)->status)

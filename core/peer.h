@@ -61,7 +61,9 @@ void fw_send_aside(struct fw_peer *peer, const struct fw_writer *message);
  * short.
  */
 struct fw_peer *fw_peer_get(fanwire_context *context, uint32_t id);
-/* For ids that come from the caller: fails unless it is a member that is not known to be gone. */
+/* For ids that come from the caller: fails unless it is a member or an endpoint. */
+fanwire_status fw_peer_check(fanwire_context *context, uint32_t id);
+/* Likewise, and unless it is not known to be gone. */
 fanwire_status fw_peer_require(fanwire_context *context, uint32_t id, struct fw_peer **peer);
 /* Forgets a peer that is gone, unless it is that incarnation, so that the next use calls anew. */
 void fw_peer_renew(fanwire_context *context, uint32_t id, uint64_t incarnation);

@@ -1,10 +1,5 @@
 /* Regions: their names, their memory and their registrations. */
-#include "region.h"
-
-#include <errno.h>
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <unistd.h>
+#include "transfer.h"
 
 enum {
     NO_SLOT = 0, /* ids start at 1, so that a zeroed handle names nothing */
@@ -53,9 +48,10 @@ static fanwire_status region_new(fanwire_context *context, size_t ranges, unsign
                                         .incarnation = context->self->incarnation};
     region->root = region;
     region->users = 1;
-    region->fd = -1;
+    region->memory.fd = -1;
     TAILQ_INIT(&region->grants);
     TAILQ_INIT(&region->holds);
+    TAILQ_INIT(&region->replies);
     context->free_slot = slot->next_free;
     *out = slot->region = region;
     return FANWIRE_OK;
@@ -105,29 +101,22 @@ fanwire_status fw_region_wrap(fanwire_context *context, const struct iovec *rang
     return FANWIRE_OK;
 }
 
-/* Sealed, so that no process that maps it can be given a SIGBUS by another. */
 fanwire_status fw_region_allocate(fanwire_context *context, size_t length, unsigned rights,
                                   fanwire_region **out)
 {
-    int fd = memfd_create("fanwire", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    struct iovec range = {MAP_FAILED, length};
-    fanwire_status status;
+    struct fw_memory memory;
+    fanwire_status status =
+        fw_memory_allocate(context, length, rights & FANWIRE_CONTIGUOUS, &memory);
 
-    if (fd >= 0 && !ftruncate(fd, (off_t)length) &&
-        !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
-        range.iov_base = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (range.iov_base == MAP_FAILED)
-        status = fw_fail(errno == EMFILE ? FANWIRE_ERR_SYSTEM : FANWIRE_ERR_NO_MEMORY,
-                         "cannot allocate %zu bytes of shared memory: %s", length, strerror(errno));
-    else if ((status = fw_region_wrap(context, &range, 1, rights, out)))
-        munmap(range.iov_base, length);
+    if (status)
+        return status;
+    status = fw_region_wrap(context, &(struct iovec){memory.address, length}, 1,
+                            rights & ~FANWIRE_CONTIGUOUS, out);
     if (status) {
-        if (fd >= 0)
-            close(fd);
+        fw_memory_free(&memory);
         return status;
     }
-    fw_locality_place(&context->locality, range.iov_base, length);
-    (*out)->fd = fd;
+    (*out)->memory = memory;
     (*out)->lasting = true;
     return FANWIRE_OK;
 }
@@ -174,10 +163,7 @@ static void region_free(fanwire_region *region)
         unpin(pin, pin->usable ? region->count : 0);
         free(pin);
     }
-    if (region->fd >= 0) {
-        munmap(region->ranges[0].address, region->handle.length);
-        close(region->fd);
-    }
+    fw_memory_free(&region->memory);
     if (region->released)
         *region->released = true;
     if (region->on_release)
@@ -214,6 +200,7 @@ void fw_region_revoke(fanwire_region *region, bool fence, bool *released, struct
     /* Deregistration fences a root. A window shares its root's keys, so its endpoints must go. */
     fw_grants_revoke(region, fence && region->root != region);
     fw_holds_revoke(region);
+    fw_replies_revoke(region);
     fw_region_drop(region);
 }
 
@@ -296,7 +283,7 @@ static bool worth_pinning(const fanwire_region *root, const struct fw_worker *wo
     if (!root->count || root->count > MAX_REGISTERED_RANGES)
         return false;
     if (!(worker->device->info.capabilities & (FANWIRE_CAP_WRITE | FANWIRE_CAP_READ)))
-        return root->fd >= 0 && worker->device->info.capabilities & FANWIRE_CAP_MAP;
+        return root->memory.fd >= 0 && worker->device->info.capabilities & FANWIRE_CAP_MAP;
     return (root->lasting && root->count <= FEW_RANGES) ||
            root->handle.length / root->count >= WORTH_REGISTERING;
 }
@@ -309,8 +296,8 @@ static fanwire_status register_range(const fanwire_region *root, struct fw_pin *
         .address = root->ranges[i].address,
         .length = root->ranges[i + 1].start - root->ranges[i].start,
         .rights = root->handle.rights,
-        .local_write = root->handle.rights & FANWIRE_WRITE,
-        .fd = root->fd,
+        .local_write = pin->local_write,
+        .fd = root->memory.fd,
     };
 
     if (worker->device->info.max_region && memory.length > worker->device->info.max_region)
@@ -319,19 +306,20 @@ static fanwire_status register_range(const fanwire_region *root, struct fw_pin *
     return worker->plugin->mr_reg(worker->handle, &memory, &pin->mrs[i]);
 }
 
-const struct fw_pin *fw_region_pin(fanwire_region *region, struct fw_worker *worker)
+const struct fw_pin *fw_region_pin(fanwire_region *region, struct fw_worker *worker, bool to_fill)
 {
     fanwire_region *root = region->root;
     struct fw_pin *pin;
     size_t done = 0;
 
     for (pin = root->pins; pin; pin = pin->next)
-        if (pin->worker == worker)
+        if (pin->worker == worker && (pin->local_write || !to_fill))
             return pin->usable ? pin : NULL;
     if (!worth_pinning(root, worker) ||
         !(pin = malloc(sizeof(*pin) + root->count * sizeof(struct fanwire_mr *))))
         return NULL;
     pin->worker = worker;
+    pin->local_write = to_fill || root->handle.rights & FANWIRE_WRITE;
     pin->next = root->pins;
     root->pins = pin;
     while (done < root->count && !register_range(root, pin, done))

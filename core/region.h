@@ -18,8 +18,15 @@ struct fw_range {
 struct fw_pin {
     struct fw_pin *next;
     struct fw_worker *worker;
-    bool usable;
+    bool usable, local_write;
     struct fanwire_mr *mrs[]; /* one for each range */
+};
+
+/* Memory that the core has allocated. */
+struct fw_memory {
+    int fd; /* -1 if there is none */
+    void *address;
+    size_t size; /* whole pages */
 };
 
 struct fanwire_region {
@@ -35,9 +42,10 @@ struct fanwire_region {
     bool *released;
     TAILQ_HEAD(, fw_grant) grants;
     struct fw_hold_list holds;
+    TAILQ_HEAD(, fw_reply) replies;
 
     bool lasting; /* it serves more than one operation, so registering it pays sooner */
-    int fd;       /* behind memory that the core has allocated; or -1 */
+    struct fw_memory memory;
     struct fw_pin *pins;
     size_t count;
     struct fw_range ranges[]; /* none empty, and one more that starts at the end */
@@ -46,6 +54,7 @@ struct fanwire_region {
 /* region.c */
 fanwire_status fw_region_wrap(fanwire_context *context, const struct iovec *ranges, size_t count,
                               unsigned rights, fanwire_region **out);
+/* `rights` may include FANWIRE_CONTIGUOUS. */
 fanwire_status fw_region_allocate(fanwire_context *context, size_t length, unsigned rights,
                                   fanwire_region **out);
 fanwire_status fw_region_window(fanwire_region *root, uint64_t offset, uint64_t length,
@@ -78,8 +87,16 @@ void fw_region_read(const fanwire_region *region, uint64_t offset, void *to, uin
 void fw_region_write(fanwire_region *region, uint64_t offset, const void *from, uint64_t length,
                      bool stream);
 
-/* Registers the root with a device, once. NULL if that cannot be done, or would not pay. */
-const struct fw_pin *fw_region_pin(fanwire_region *region, struct fw_worker *worker);
+/*
+ * Registers the root with a device: once, or twice if it grants no FANWIRE_WRITE and only later is
+ * wanted `to_fill` by a read. NULL if that cannot be done, or would not pay.
+ */
+const struct fw_pin *fw_region_pin(fanwire_region *region, struct fw_worker *worker, bool to_fill);
+
+/* memory.c */
+fanwire_status fw_memory_allocate(fanwire_context *context, size_t length, bool contiguous,
+                                  struct fw_memory *memory);
+void fw_memory_free(const struct fw_memory *memory);
 
 /* keys.c */
 
@@ -96,6 +113,12 @@ struct fw_key {
     } parts[]; /* and one more that starts at the end */
 };
 
+const struct fw_key *fw_key_find(const struct fw_lane *lane, const struct fw_handle *handle);
+/*
+ * Where the whole of the peer's region is mapped here; NULL if it cannot be, or its key has yet to
+ * come, as it has after a get of a byte. The address lasts until the next poll or task.
+ */
+void *fw_key_mapping(const struct fw_peer *peer, const struct fw_handle *handle);
 /* Sends the peer a key that it is about to need, which saves it asking. */
 void fw_key_offer(struct fw_peer *peer, fanwire_region *region);
 void fw_key_request(struct fw_lane *lane, const struct fw_handle *handle);

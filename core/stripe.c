@@ -39,6 +39,11 @@ static bool may_get_rails(const struct fw_peer *peer)
            !(carrier && carrier->info.capabilities & FANWIRE_CAP_SAME_HOST);
 }
 
+bool fw_transfer_is_striped(const struct fw_peer *peer, const struct fw_transfer *transfer)
+{
+    return may_get_rails(peer) && transfer->length >= WORTH_RAILS && !transfer->has_notice;
+}
+
 unsigned fw_rails_expected(const struct fw_peer *peer)
 {
     unsigned count = 0;
@@ -109,7 +114,7 @@ void fw_transfer_start(struct fw_peer *peer, struct fw_transfer *transfer)
         peer->volume += transfer->length;
         if (peer->rails == FW_RAILS_UNWANTED && peer->volume >= WORTH_RAILS)
             peer->rails = FW_RAILS_WANTED;
-        if (transfer->length >= WORTH_RAILS && !transfer->has_notice)
+        if (fw_transfer_is_striped(peer, transfer))
             stripes = malloc(sizeof(*stripes));
     }
     if (!stripes) {

@@ -99,9 +99,11 @@ void fw_transfers_do_without_key(struct fw_lane *lane, uint32_t id, uint32_t gen
     }
 }
 
-void fw_transfer_notice(struct fw_peer *peer, uint32_t notice)
+void fw_transfer_notice(struct fw_peer *peer, uint32_t notice, bool for_caller)
 {
-    for (size_t i = 0; i < fw_component_count; i++)
+    if (for_caller && !fw_notice_receive(peer->context, peer->id, notice))
+        fw_peer_out_of_memory(peer);
+    for (size_t i = 0; i < fw_component_count && !for_caller; i++)
         if (fw_components[i]->notice)
             fw_components[i]->notice(peer, notice);
 }
@@ -214,8 +216,7 @@ static bool issue(struct fw_transfer *transfer)
     const struct fw_pin *pin;
 
     if (could_go_direct(transfer, worker->device->info.capabilities)) {
-        key = fw_idmap_find(&lane->access.keys, transfer->remote.id);
-        if (!key || key->generation != transfer->remote.generation) {
+        if (!(key = fw_key_find(lane, &transfer->remote))) {
             if (transfer->asked == lane->link.attempt)
                 return false;
             transfer->asked = lane->link.attempt;
@@ -225,7 +226,7 @@ static bool issue(struct fw_transfer *transfer)
         if (covers(key, transfer) && key->parts[0].mapped && !transfer->has_notice)
             return issue_mapped(transfer, key);
         if (covers(key, transfer) && !key->parts[0].mapped &&
-            (pin = fw_region_pin(transfer->local, worker)))
+            (pin = fw_region_pin(transfer->local, worker, transfer->kind == FW_GET)))
             return issue_native(transfer, key, pin);
     }
     transfer->by_copy = true;

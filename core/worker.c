@@ -109,7 +109,7 @@ static void handle(const struct fanwire_event *event)
         fw_link_closed(lane);
     } else if (event->kind == FANWIRE_EVENT_NOTICE && !lane->peer->status) {
         /* Also from an endpoint that is closing: unlike a frame, it will not be sent again. */
-        fw_transfer_notice(lane->peer, event->notice);
+        fw_transfer_notice(lane->peer, event->notice, !(event->notice & FW_COMPONENT_NOTICE));
     } else if (lane->link.closing || lane->peer->status) {
         return;
     } else if (event->kind == FANWIRE_EVENT_RECEIVED) {

@@ -46,9 +46,8 @@ fanwire_status fanwire_barrier(fanwire_context *context, const uint32_t *members
     if (status)
         return status;
     fw_enter(context);
-    /* The top bit keeps it from the topics of groups, which are their numbers. */
-    status = fw_allgather_start(context, &roster, roster.digest | UINT64_C(1) << 63, NULL, 0,
-                                on_gathered, &barrier, &gather);
+    status = fw_allgather_start(context, &roster, fw_roster_topic(&roster, FW_TOPIC_BARRIER), NULL,
+                                0, on_gathered, &barrier, &gather);
     if (!status)
         fw_wait(context, is_over, &barrier);
     if (barrier.fault.status)

@@ -15,6 +15,14 @@ struct fw_roster {
 fanwire_status fw_roster_init(struct fw_roster *roster, fanwire_context *context,
                               const uint32_t *ids, size_t count);
 
+enum fw_topic_kind { FW_TOPIC_BARRIER, FW_TOPIC_DRAIN, FW_TOPIC_EXCHANGE };
+
+/* The top bit keeps these from the topics of groups, which are their numbers. */
+static inline uint64_t fw_roster_topic(const struct fw_roster *roster, enum fw_topic_kind kind)
+{
+    return (roster->digest + kind) | UINT64_C(1) << 63;
+}
+
 /* Why something that involves several members has ended early. */
 struct fw_fault {
     fanwire_status status;

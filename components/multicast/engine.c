@@ -131,8 +131,9 @@ static fanwire_status reserve_notices(struct fw_object *object)
 
     wanted->count = object->blocks;
     for (int wraps = 0; wraps < 2;) {
+        multicast->next_notice |= FW_COMPONENT_NOTICE;
         if (multicast->next_notice > UINT32_MAX - wanted->count) {
-            multicast->next_notice = 0;
+            multicast->next_notice = FW_COMPONENT_NOTICE;
             wraps++;
         }
         wanted->first = multicast->next_notice;

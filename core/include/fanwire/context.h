@@ -13,6 +13,8 @@ typedef struct fanwire_context fanwire_context;
 
 /* Not a member's id. */
 #define FANWIRE_NOBODY UINT32_MAX
+/* Members' ids are below this one, and the others name endpoints. A "peer" is either. */
+#define FANWIRE_FIRST_ENDPOINT UINT32_C(0xff000000)
 
 enum {
     FANWIRE_MAX_MEMBERS = 1 << 16, /* of a job */
@@ -39,6 +41,9 @@ struct fanwire_result {
 };
 
 typedef void fanwire_done_fn(void *user, const struct fanwire_result *result);
+
+/* As the `done` of a call: nothing is called, and the next fanwire_flush reports an error. */
+FANWIRE_EXPORT void fanwire_at_flush(void *user, const struct fanwire_result *result);
 
 /* ---- Configuration --------------------------------------------------------------------------- */
 
@@ -85,6 +90,12 @@ typedef void fanwire_message_fn(void *user, uint32_t from, const void *data, siz
 /* Sets the callback for what peers pass to fanwire_send. Without one, messages are dropped. */
 FANWIRE_EXPORT void fanwire_config_set_message_handler(fanwire_config *config,
                                                        fanwire_message_fn *handler, void *user);
+
+typedef void fanwire_notice_fn(void *user, uint32_t from, uint32_t notice);
+
+/* Sets the callback for what peers pass to fanwire_put_notify. Without one, notices are dropped. */
+FANWIRE_EXPORT void fanwire_config_set_notice_handler(fanwire_config *config,
+                                                      fanwire_notice_fn *handler, void *user);
 
 /* Time, randomness and sleep, as a context sees them. */
 struct fanwire_platform {
@@ -222,6 +233,40 @@ FANWIRE_EXPORT fanwire_status fanwire_send(fanwire_context *context, uint32_t pe
  */
 FANWIRE_EXPORT fanwire_status fanwire_barrier(fanwire_context *context, const uint32_t *members,
                                               size_t count);
+
+/* ---- Flush and drain ------------------------------------------------------------------------- */
+
+/*
+ * Waits for the puts, gets and buffer calls that involve `peer` (FANWIRE_NOBODY: anyone) and have
+ * been started so far, and until it has received the messages sent so far. Returns the first error,
+ * since the last flush, of such a call with fanwire_at_flush or of a message that may be lost.
+ */
+FANWIRE_EXPORT fanwire_status fanwire_flush(fanwire_context *context, uint32_t peer);
+
+/*
+ * From now until fanwire_restart, new messages, puts, gets, buffer calls and multicast sends are
+ * held. Peers are still served, and barrier and exchange still work. `done` runs once all that was
+ * under way has ended, behind its callbacks; with NULL the call waits for that.
+ *
+ * A call that would wait for something held fails with FANWIRE_ERR_STATE in a callback and on the
+ * thread that has waited for the drain, and on other threads waits for the restart.
+ */
+FANWIRE_EXPORT fanwire_status fanwire_drain(fanwire_context *context, fanwire_done_fn *done,
+                                            void *user);
+
+/*
+ * The same, but it ends only once all of `members` (NULL: the whole job) have drained with the same
+ * list. Then nothing moves among them. It fails if one is gone, and needs a restart even so.
+ */
+FANWIRE_EXPORT fanwire_status fanwire_drain_all(fanwire_context *context, const uint32_t *members,
+                                                size_t count, fanwire_done_fn *done, void *user);
+
+/*
+ * Lets what is held run, in order; after fanwire_drain_all, once every member has restarted or
+ * gone. It never waits. A drain that has not ended does so with FANWIRE_ERR_CANCELLED. Without a
+ * drain it does nothing.
+ */
+FANWIRE_EXPORT void fanwire_restart(fanwire_context *context);
 
 #ifdef __cplusplus
 }

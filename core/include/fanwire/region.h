@@ -13,26 +13,32 @@ typedef struct fanwire_region fanwire_region;
 
 enum { FANWIRE_MAX_RANGES = 1 << 20 }; /* in one list */
 
+/* Beside the rights of fanwire_region_allocate: huge pages, each physically contiguous. */
+enum { FANWIRE_CONTIGUOUS = 1 << 8 };
+
 /* ---- Regions --------------------------------------------------------------------------------- */
 
 /*
  * Makes one region of the caller's ranges, laid end to end. `rights` (enum fanwire_rights) says
- * what peers may do; a destination of a multicast or a get needs FANWIRE_WRITE. The list is copied,
+ * what peers may do; a destination of a multicast needs FANWIRE_WRITE. The list is copied,
  * and the memory must stay until fanwire_region_free. Devices learn of it when they first need to.
  */
 FANWIRE_EXPORT fanwire_status fanwire_region_register(fanwire_context *context,
                                                       const struct iovec *ranges, size_t count,
                                                       unsigned rights, fanwire_region **region);
 
-/* Makes a region of fresh, zeroed memory at *address, which peers on this host can map. */
+/*
+ * Makes a region of fresh, zeroed memory at *address, which peers on this host can map. `rights`
+ * may include FANWIRE_CONTIGUOUS; if there are no huge pages to be had, that fails.
+ */
 FANWIRE_EXPORT fanwire_status fanwire_region_allocate(fanwire_context *context, size_t length,
                                                       unsigned rights, void **address,
                                                       fanwire_region **region);
 
 /*
- * Revokes the region and waits for this member's operations on it, and for a peer to take the bytes
- * of a get that are already on their way. Afterwards nothing touches its memory, not even a frozen
- * peer that wakes later, and allocated memory is gone. NULL is ignored.
+ * Revokes the region and waits for this member's operations on it; those that a drain holds are
+ * cancelled. Afterwards nothing touches its memory, not even a frozen peer that wakes later, and
+ * allocated memory is gone. NULL is ignored.
  */
 FANWIRE_EXPORT void fanwire_region_free(fanwire_region *region);
 
@@ -44,10 +50,24 @@ struct fanwire_handle {
 FANWIRE_EXPORT void fanwire_region_handle(const fanwire_region *region,
                                           struct fanwire_handle *handle);
 
+struct fanwire_handle_info {
+    size_t size;
+    uint32_t owner; /* or the endpoint that it has been imported to */
+    unsigned rights;
+    uint64_t length;
+};
+
+/* Fills in `info`, whose `size` the caller sets. Fails if the bytes are not a handle. */
+FANWIRE_EXPORT fanwire_status fanwire_handle_info(const struct fanwire_handle *handle,
+                                                  struct fanwire_handle_info *info);
+
+/* ---- Put and get ----------------------------------------------------------------------------- */
+
 /*
  * Copies `length` bytes between a local region and the one that `remote` names, without its owner's
  * help. A put ends when the bytes are visible there. With `done`, returns at once, and unless it
  * returns an error calls `done` exactly once. With NULL, waits and returns the outcome.
+ * Operations are not ordered against each other, nor against messages.
  */
 FANWIRE_EXPORT fanwire_status fanwire_put(fanwire_region *local, uint64_t local_offset,
                                           const struct fanwire_handle *remote,
@@ -57,6 +77,31 @@ FANWIRE_EXPORT fanwire_status fanwire_get(fanwire_region *local, uint64_t local_
                                           const struct fanwire_handle *remote,
                                           uint64_t remote_offset, uint64_t length,
                                           fanwire_done_fn *done, void *user);
+
+/* A put after which, once its bytes are visible, the owner's notice handler gets `notice`. */
+FANWIRE_EXPORT fanwire_status fanwire_put_notify(fanwire_region *local, uint64_t local_offset,
+                                                 const struct fanwire_handle *remote,
+                                                 uint64_t remote_offset, uint64_t length,
+                                                 uint32_t notice, fanwire_done_fn *done,
+                                                 void *user);
+
+struct fanwire_access {
+    fanwire_region *local;
+    uint64_t local_offset;
+    const struct fanwire_handle *remote;
+    uint64_t remote_offset, length;
+};
+
+/*
+ * Many puts or gets, to any owners, with one end. The list is copied, and checked as a whole before
+ * anything moves. After a later error, any of its parts may have been carried out.
+ */
+FANWIRE_EXPORT fanwire_status fanwire_put_list(fanwire_context *context,
+                                               const struct fanwire_access *list, size_t count,
+                                               fanwire_done_fn *done, void *user);
+FANWIRE_EXPORT fanwire_status fanwire_get_list(fanwire_context *context,
+                                               const struct fanwire_access *list, size_t count,
+                                               fanwire_done_fn *done, void *user);
 
 #ifdef __cplusplus
 }

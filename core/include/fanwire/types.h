@@ -28,10 +28,13 @@ typedef enum fanwire_status {
     FANWIRE_ERR_ACCESS = -12,      /* the region is gone or does not grant the right */
     FANWIRE_ERR_RANGE = -13,       /* the bytes lie outside the region or buffer */
     FANWIRE_ERR_ABORTED = -14,     /* cut off by a broken endpoint; may be repeated */
-    FANWIRE_ERR_CANCELLED = -15,   /* its group or context was closed */
+    FANWIRE_ERR_CANCELLED = -15,   /* what it used was closed or freed */
     FANWIRE_ERR_NOT_SENDER = -16,  /* only the group's first member may send */
     FANWIRE_ERR_MISMATCH = -17,    /* members disagree about a collective call */
     FANWIRE_ERR_PROTOCOL = -18,    /* the peer sent something malformed */
+    FANWIRE_ERR_STATE = -19,       /* the call does not fit what has been called before */
+    FANWIRE_ERR_REFUSED = -20,     /* nobody listens there, or the listener has said no */
+    FANWIRE_ERR_NOT_FOUND = -21,   /* there is no such buffer, address or device */
 } fanwire_status;
 
 enum fanwire_log_level {
