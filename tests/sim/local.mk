@@ -16,4 +16,4 @@ tests_sim_sim_SOURCES = tests/sim/context.c tests/sim/main.c tests/sim/scale.c t
 tests_sim_sim_CPPFLAGS = $(AM_CPPFLAGS) -DLIBRARY='"$(abs_builddir)/tests/sim/.libs"'
 tests_sim_sim_LDFLAGS = -no-install
 tests_sim_sim_LDADD = tests/sim/libfanwire_sim.la libfanwire.la -lm
-EXTRA_DIST += tests/sim/.clang-format
+EXTRA_DIST += tests/sim/.clang-format tests/sim/scale.sh

@@ -18,6 +18,9 @@
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/lsan_interface.h>
 size_t __sanitizer_get_current_allocated_bytes(void);
+enum { DEFAULT_COUNT = 1000 };
+#else
+enum { DEFAULT_COUNT = 2000 };
 #endif
 
 enum {
@@ -38,7 +41,8 @@ static struct {
     unsigned verbose;
     char *members;
     struct scale_options scale;
-} options = {.from = 1, .count = 2000, .jobs = 1, .failures = 1, .scale = {0, 1 << 30, 2, 0, 0, 0}};
+} options = {
+    .from = 1, .count = DEFAULT_COUNT, .jobs = 1, .failures = 1, .scale = {0, 1 << 30, 2, 0, 0, 0}};
 
 /* Shared with the children. */
 static struct job {

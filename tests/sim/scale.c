@@ -128,6 +128,8 @@ static void send_objects(fanwire_context *context, fanwire_group *group)
         while (run.completed <= i || run.received < (i + 1) * healthy)
             context_turn(context, NEVER);
         ratio = (double)(run.held_at - start) / (double)wire_time();
+        if (ratio < 1)
+            sim_fail("an object has arrived faster than the wire allows");
         if (!i) {
             run.first = ratio;
         } else {

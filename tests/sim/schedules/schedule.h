@@ -149,7 +149,7 @@ struct schedule {
 
 extern struct schedule run;
 
-#define ROOT (run.seats[0].member)
+#define ROOT (run.members[0]) /* it is never restarted */
 #define FOR_MEMBERS(it) for (struct member **each = run.members, *(it); ((it) = *each); each++)
 
 /* script.c */
