@@ -40,7 +40,12 @@ static bool is_piece(unsigned kind)
     return kind == FW_FRAME_PUT || kind == FW_FRAME_GOT;
 }
 
-static struct header decode(const struct fanwire_frame *frame)
+static bool is_message(const struct fw_post *post)
+{
+    return post->op.send.header[0] == FW_FRAME_USER || post->op.send.header[0] == FW_FRAME_BUNDLE;
+}
+
+static inline struct header decode(const struct fanwire_frame *frame)
 {
     struct header header = {.head = fw_reader(frame->header, frame->header_length)};
 
@@ -120,6 +125,8 @@ void fw_channel_send(struct fw_lane *lane, unsigned kind, const struct fw_writer
     /* It may be sent, or sent again, over any route that the two have. */
     size_t most = fw_min(lane->context->least_payload, FRAGMENT), offset = 0;
 
+    if (lane->peer->bundle.length)
+        fw_bundle_send(lane->peer);
     do {
         size_t part = fw_min(length - offset, most);
         struct fw_post *post = lane->peer->status ? NULL : fw_post_new(lane, part);
@@ -199,7 +206,8 @@ static uint64_t start_probe(struct fw_lane *lane, struct fw_post *post)
     struct fw_channel *channel = &lane->channel;
     uint64_t now;
 
-    if (post != channel->next || post->op.length > PROBE_BYTES || channel->probing)
+    if (post != channel->next || post->op.length > PROBE_BYTES || channel->probing ||
+        is_message(post))
         return 0;
     if ((now = fw_now(&lane->context->env)) < channel->probed_at + PROBE_INTERVAL)
         return 0;
@@ -318,7 +326,7 @@ void fw_channel_abandon(struct fw_lane *lane)
 
     lane->channel.next = NULL;
     while (!TAILQ_EMPTY(&lane->channel.queue)) {
-        if (TAILQ_FIRST(&lane->channel.queue)->op.send.header[0] == FW_FRAME_USER)
+        if (is_message(TAILQ_FIRST(&lane->channel.queue)))
             fw_flush_remember(lane->context, peer->id, peer->status, fw_peer_reason(peer));
         retire_oldest(lane, peer->status);
     }
@@ -397,6 +405,8 @@ static bool deliver(struct fw_lane *lane, struct header *header, struct fw_reade
         if (!body->left)
             body = &header->head;
         return fw_message_receive(lane->context, lane->peer->id, body->bytes, body->left);
+    case FW_FRAME_BUNDLE:
+        return fw_bundle_receive(lane->context, lane->peer->id, body->bytes, body->left);
     default:
         return component < fw_component_count && fw_components[component]->receive &&
                fw_components[component]->receive(lane->peer, &header->head, body);
@@ -440,6 +450,7 @@ static bool receive(struct fw_lane *lane, const struct fanwire_frame *frame)
 
 void fw_channel_receive(struct fw_lane *lane, const struct fanwire_frame *frame)
 {
+    lane->context->progress.in_payload = false;
     fw_holds_pass(lane);
     if (!receive(lane, frame))
         fw_peer_fail(lane->peer, FANWIRE_ERR_PROTOCOL,
@@ -472,6 +483,7 @@ void *fw_channel_place(const struct fanwire_host *host, void *user,
     *length = frame->payload_length - offset;
     if (lane->link.closing || header.head.bad)
         return NULL;
+    lane->context->progress.landed = lane->context->progress.in_payload = true;
     if (is_piece(header.kind))
         return place_piece(lane, &header, offset, length);
     place =

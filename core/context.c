@@ -164,6 +164,19 @@ static uint32_t deliver_the_rest(fanwire_context *context)
     return peer ? peer->id : FANWIRE_NOBODY;
 }
 
+/* So that nobody takes a message for lost that has arrived. */
+static void confirm_the_rest(fanwire_context *context)
+{
+    struct fw_peer *peer;
+
+    TAILQ_FOREACH (peer, &context->peers, all) {
+        struct fw_channel *channel = &peer->lanes[0]->channel;
+
+        channel->ack_due |= channel->reported != channel->received;
+        fw_channel_flush(peer->lanes[0]);
+    }
+}
+
 static bool has_left(void *argument)
 {
     const fanwire_context *context = argument;
@@ -200,6 +213,7 @@ fanwire_status fanwire_close(fanwire_context *context)
         if (fw_components[i]->shut_down)
             fw_components[i]->shut_down(context);
     unserved = deliver_the_rest(context);
+    confirm_the_rest(context);
 
     context->closing = true;
     fw_control_leave(context->control);

@@ -50,6 +50,17 @@ struct fw_progress {
     uint64_t spin;    /* how long to poll before sleeping */
     bool interrupt;
 
+    uint64_t payload_spin; /* likewise, while a payload is arriving */
+    bool landed;           /* some of one has, in this step */
+    bool in_payload;       /* and its frame has yet to be reported */
+    size_t holds;          /* payloads that land while nobody is looking */
+
+    /* Messages that the caller sends back to back. */
+    struct {
+        bool flowing;
+        uint64_t sends, since;
+    } stream;
+
     enum { FW_AWAKE, FW_THREAD_SLEEPS, FW_WAITER_SLEEPS } sleeper; /* on the bell */
     bool host_armed;
     unsigned followers; /* would sleep on the bell, were it free */
@@ -104,6 +115,7 @@ struct fanwire_context {
     uint64_t least_payload; /* of their frames */
 
     struct fw_idmap peers_by_id;
+    struct fw_peer *last_found;
     TAILQ_HEAD(, fw_peer) peers;
     TAILQ_HEAD(, fw_post) spare_posts;
     uint64_t deliveries; /* frames and native operations that peers have confirmed */
@@ -129,6 +141,10 @@ void fw_progress_free(fanwire_context *context);
  * `status`. */
 void fw_enter(fanwire_context *context);
 fanwire_status fw_leave(fanwire_context *context, fanwire_status status);
+/* Counts a message, and says whether the caller sends so many that it may wait for the next. */
+bool fw_stream_goes_on(fanwire_context *context);
+/* Then ends the call, and leaves the tasks to the next step, which is at most a nap away. */
+void fw_leave_for_later(fanwire_context *context);
 /* Without all that: after only looking, or around a callback. */
 void fw_unlock(fanwire_context *context);
 
@@ -169,8 +185,9 @@ void fw_workers_free(fanwire_context *context);
 /* Whether memory can be mapped by the peers on this host. */
 bool fw_can_map(const fanwire_context *context);
 
-/* message.c */
+/* message.c. These return false if it is malformed, or memory is short. */
 bool fw_message_receive(fanwire_context *context, uint32_t from, const void *data, size_t length);
+bool fw_bundle_receive(fanwire_context *context, uint32_t from, const uint8_t *data, size_t length);
 bool fw_notice_receive(fanwire_context *context, uint32_t from, uint32_t notice);
 
 #endif

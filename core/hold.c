@@ -28,6 +28,7 @@ void *fw_hold(struct fw_lane *lane, uint64_t index, fanwire_region *region, uint
         TAILQ_INSERT_HEAD(&lane->access.holds, hold, of_lane);
     TAILQ_INSERT_TAIL(&region->holds, hold, of_region);
     fw_region_hold(region);
+    lane->context->progress.holds++;
     return span.iov_base;
 }
 
@@ -36,6 +37,7 @@ static void hold_free(struct fw_hold *hold)
     TAILQ_REMOVE(&hold->region->holds, hold, of_region);
     TAILQ_REMOVE(&hold->lane->access.holds, hold, of_lane);
     fw_region_drop(hold->region);
+    hold->lane->context->progress.holds--;
     free(hold);
 }
 

@@ -19,6 +19,7 @@ enum fw_frame_kind {
     FW_FRAME_KEY,
     FW_FRAME_KEY_DROP,
     FW_FRAME_USER,
+    FW_FRAME_BUNDLE,
     FW_FRAME_COMPONENT = 16,
 };
 

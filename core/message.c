@@ -1,8 +1,13 @@
-/* The caller's small messages. */
+/*
+ * The caller's small messages, and the handlers for those of peers.
+ *
+ * A frame for each would bound the rate, so those of a stream are gathered in a bundle: records of
+ * a 64-bit length and the bytes, padded to a multiple of 8.
+ */
 #include "peer.h"
 #include "request.h"
 
-enum { MAX_BACKLOG = 16 << 20 };
+enum { MAX_BACKLOG = 16 << 20, BUNDLE_SIZE = 16 << 10, WORD = sizeof(uint64_t) };
 
 struct delivery {
     struct fw_task callback;
@@ -53,6 +58,18 @@ bool fw_notice_receive(fanwire_context *context, uint32_t from, uint32_t value)
     return true;
 }
 
+static size_t record_size(size_t length)
+{
+    return WORD + (length + WORD - 1) / WORD * WORD;
+}
+
+static uint64_t record_length(const uint8_t *record)
+{
+    struct fw_reader in = fw_reader(record, WORD);
+
+    return fw_read64(&in);
+}
+
 static void call_handler(struct fw_task *task)
 {
     struct delivery *delivery = FW_CONTAINER(task, struct delivery, callback);
@@ -64,21 +81,98 @@ static void call_handler(struct fw_task *task)
     fw_enter(context);
 }
 
-/* Returns false if it is too long, or memory is short. */
-bool fw_message_receive(fanwire_context *context, uint32_t from, const void *data, size_t length)
+static void call_handler_for_each(struct fw_task *task)
+{
+    struct delivery *delivery = FW_CONTAINER(task, struct delivery, callback);
+    fanwire_context *context = delivery->context;
+    const uint8_t *record = (const uint8_t *)delivery->data, *end = record + delivery->length;
+
+    fw_unlock(context);
+    for (size_t length; record < end; record += record_size(length)) {
+        length = record_length(record);
+        context->handler(context->handler_user, delivery->from, record + WORD, length);
+    }
+    free(delivery);
+    fw_enter(context);
+}
+
+static bool deliver(fanwire_context *context, uint32_t from, void (*run)(struct fw_task *task),
+                    const void *data, size_t length)
 {
     struct delivery *delivery;
 
     if (!context->handler) {
-        fw_log(&context->env, FANWIRE_LOG_DEBUG, "no handler for a message from member %u", from);
+        fw_log(&context->env, FANWIRE_LOG_DEBUG, "no handler for a message from %s",
+               fw_name(from).text);
         return true;
     }
     if (length > FANWIRE_MAX_MESSAGE || !(delivery = malloc(sizeof(*delivery) + length)))
         return false;
-    *delivery = (struct delivery){{.run = call_handler}, context, from, length};
+    *delivery = (struct delivery){{.run = run}, context, from, length};
     if (length)
         memcpy(delivery->data, data, length);
     fw_call_back(context, &delivery->callback);
+    return true;
+}
+
+bool fw_message_receive(fanwire_context *context, uint32_t from, const void *data, size_t length)
+{
+    return deliver(context, from, call_handler, data, length);
+}
+
+bool fw_bundle_receive(fanwire_context *context, uint32_t from, const uint8_t *data, size_t length)
+{
+    if (length % WORD)
+        return false;
+    for (size_t at = 0; at < length; at += record_size(record_length(data + at)))
+        if (record_length(data + at) > length - at - WORD)
+            return false;
+    return deliver(context, from, call_handler_for_each, data, length);
+}
+
+void fw_bundle_send(struct fw_peer *peer)
+{
+    size_t length = peer->bundle.length;
+
+    peer->bundle.length = 0;
+    if (length)
+        fw_send(peer, FW_FRAME_BUNDLE, NULL, peer->bundle.bytes, length);
+}
+
+static inline void append(struct fw_writer *bundle, const void *data, size_t length)
+{
+    uint8_t *record = bundle->bytes + bundle->length;
+    uint64_t word = htole64(length);
+
+    bundle->length += record_size(length);
+    memset(record + record_size(length) - WORD, 0, WORD);
+    memcpy(record, &word, WORD);
+    if (length)
+        memcpy(record + WORD, data, length);
+}
+
+static bool has_room(const struct fw_writer *bundle, size_t length)
+{
+    return record_size(length) <= bundle->capacity - bundle->length;
+}
+
+/* Starts a bundle, which the peer's task sends. Returns false if the message is to go alone. */
+static bool begin_bundle(struct fw_peer *peer, const void *data, size_t length)
+{
+    struct fw_writer *bundle = &peer->bundle;
+
+    if (length > BUNDLE_SIZE / 4 || !fw_stream_goes_on(peer->context))
+        return false;
+    if (!bundle->bytes && !(bundle->bytes = malloc(BUNDLE_SIZE)))
+        return false;
+    bundle->capacity = BUNDLE_SIZE;
+    if (bundle->length) {
+        fw_bundle_send(peer);
+        fw_channel_flush(peer->lanes[0]);
+    }
+    append(bundle, data, length);
+    peer->owed = peer->lanes[0]->sent_messages = true;
+    fw_peer_touch(peer);
     return true;
 }
 
@@ -147,28 +241,42 @@ static fanwire_status hold(fanwire_context *context, const struct fw_peer *peer,
     return FANWIRE_OK;
 }
 
+/* Also ends the call. */
 static fanwire_status queue(fanwire_context *context, uint32_t id, const void *data, size_t length)
 {
     struct fw_peer *peer;
     fanwire_status status = find(context, id, &peer);
 
     if (status)
-        return status;
+        return fw_leave(context, status);
     if (context->requests.holding)
-        return hold(context, peer, data, length);
+        return fw_leave(context, hold(context, peer, data, length));
     if (peer && peer->lanes[0]->channel.backlog >= MAX_BACKLOG)
-        return fw_fail(FANWIRE_ERR_BUSY, "%s has yet to take earlier messages", fw_name(id).text);
-    return post(context, peer, data, length);
+        return fw_leave(context, fw_fail(FANWIRE_ERR_BUSY, "%s has yet to take earlier messages",
+                                         fw_name(id).text));
+    if (!peer || !begin_bundle(peer, data, length))
+        return fw_leave(context, post(context, peer, data, length));
+    fw_leave_for_later(context);
+    return FANWIRE_OK;
 }
 
 fanwire_status fanwire_send(fanwire_context *context, uint32_t peer, const void *data,
                             size_t length)
 {
+    struct fw_peer *to;
+
     if (length > FANWIRE_MAX_MESSAGE)
         return fw_fail(FANWIRE_ERR_LIMIT, "a message of %zu bytes is over the limit of %d", length,
                        FANWIRE_MAX_MESSAGE);
     if (length && !data)
         return fw_fail(FANWIRE_ERR_INVALID, "the message is NULL");
     fw_enter(context);
-    return fw_leave(context, queue(context, peer, data, length));
+    /* A bundle is there only until the next task runs, so little can have changed since. */
+    to = fw_peer_find(context, peer);
+    if (!to || !to->bundle.length || !has_room(&to->bundle, length) || context->requests.holding)
+        return queue(context, peer, data, length);
+    append(&to->bundle, data, length);
+    context->progress.stream.sends++;
+    fw_unlock(context);
+    return FANWIRE_OK;
 }

@@ -1,5 +1,6 @@
 /* The life of a peer, as the control channel reports it. */
 #include "component.h"
+#include "request.h"
 #include "transfer.h"
 
 /* Polls that may be spent on the last frames of a peer that has gone. */
@@ -73,6 +74,9 @@ void fw_peer_fail(struct fw_peer *peer, fanwire_status status, const char *forma
     va_start(args, format);
     vsnprintf(reason, sizeof(reason), format, args);
     va_end(args);
+    if (peer->bundle.length)
+        fw_flush_remember(peer->context, peer->id, status, reason);
+    peer->bundle.length = 0;
     peer->status = status;
     peer->reason = strdup(reason);
     fw_peer_touch(peer);
@@ -100,6 +104,7 @@ static void peer_free(struct fw_peer *peer)
         free(peer->lanes[i]->link.offer);
         free(peer->lanes[i]);
     }
+    free(peer->bundle.bytes);
     free(peer->routes);
     free(peer->failures);
     free(peer->reason);
@@ -132,6 +137,7 @@ static void run(struct fw_task *task)
     struct fw_peer *peer = FW_CONTAINER(task, struct fw_peer, task);
 
     if (!peer->status) {
+        fw_bundle_send(peer);
         for (unsigned i = 0; i < peer->lane_count; i++) {
             fw_link_advance(peer->lanes[i]);
             fw_channel_flush(peer->lanes[i]);
@@ -206,12 +212,13 @@ static void make_way(struct fw_peer *peer)
     peer->mourned = false;
     mourn(peer);
     fw_idmap_remove(&peer->context->peers_by_id, peer);
+    peer->context->last_found = NULL;
     fw_peer_touch(peer);
 }
 
 struct fw_peer *fw_peer_get(fanwire_context *context, uint32_t id)
 {
-    struct fw_peer *peer = fw_idmap_find(&context->peers_by_id, id);
+    struct fw_peer *peer = fw_peer_find(context, id);
     fanwire_status status;
 
     if (peer || !(peer = peer_new(context, id)))
@@ -225,7 +232,7 @@ struct fw_peer *fw_peer_get(fanwire_context *context, uint32_t id)
 
 void fw_peer_renew(fanwire_context *context, uint32_t id, uint64_t incarnation)
 {
-    struct fw_peer *peer = fw_idmap_find(&context->peers_by_id, id);
+    struct fw_peer *peer = fw_peer_find(context, id);
 
     if ((peer && (!peer->status || peer->incarnation == incarnation)) || context->closing)
         return;
@@ -236,7 +243,7 @@ void fw_peer_renew(fanwire_context *context, uint32_t id, uint64_t incarnation)
 
 fanwire_status fw_peer_check(fanwire_context *context, uint32_t id)
 {
-    if (fw_idmap_find(&context->peers_by_id, id) || fw_control_knows(context->control, id))
+    if (fw_peer_find(context, id) || fw_control_knows(context->control, id))
         return FANWIRE_OK;
     return fw_fail(FANWIRE_ERR_INVALID, "%s no %s", fw_is_guest(id) ? "there is" : "the job has",
                    fw_name(id).text);
@@ -244,7 +251,7 @@ fanwire_status fw_peer_check(fanwire_context *context, uint32_t id)
 
 fanwire_status fw_peer_require(fanwire_context *context, uint32_t id, struct fw_peer **peer)
 {
-    *peer = fw_idmap_find(&context->peers_by_id, id);
+    *peer = fw_peer_find(context, id);
     if (!*peer && fw_peer_check(context, id))
         return FANWIRE_ERR_INVALID;
     if (!*peer && !(*peer = fw_peer_get(context, id)))
@@ -268,7 +275,7 @@ static void hear_last_words(struct fw_peer *peer)
 
 static void take_note(fanwire_context *context, const struct fw_note *note)
 {
-    struct fw_peer *peer = fw_idmap_find(&context->peers_by_id, note->id);
+    struct fw_peer *peer = fw_peer_find(context, note->id);
     struct fw_reader message = fw_reader(note->data, note->length);
 
     if (peer && peer->status && note->kind == FW_NOTE_UP && !context->closing) {
@@ -327,11 +334,25 @@ fanwire_status fanwire_add_member(fanwire_context *context, uint32_t id, const c
     status = fw_control_add(context->control, id, address);
     if (!status) {
         fw_peers_take_notes(context);
-        peer = fw_idmap_find(&context->peers_by_id, id);
+        peer = fw_peer_find(context, id);
         if (peer && peer->status)
             make_way(peer);
     }
     return fw_leave(context, status);
+}
+
+fanwire_status fanwire_peer_status(fanwire_context *context, uint32_t peer)
+{
+    const struct fw_peer *it;
+    fanwire_status status;
+
+    fw_enter(context);
+    if (!(it = fw_peer_find(context, peer)))
+        status = fw_peer_check(context, peer);
+    else if ((status = it->status))
+        fw_explain("%s", fw_peer_reason(it));
+    fw_unlock(context);
+    return status;
 }
 
 fanwire_status fanwire_peer_info(fanwire_context *context, uint32_t peer,
@@ -345,7 +366,7 @@ fanwire_status fanwire_peer_info(fanwire_context *context, uint32_t peer,
     if (!fw_control_knows(context->control, peer))
         return fw_fail(FANWIRE_ERR_INVALID, "the job has no member %u", peer);
     fw_enter(context);
-    if ((it = fw_idmap_find(&context->peers_by_id, peer))) {
+    if ((it = fw_peer_find(context, peer))) {
         found.status = it->status;
         found.bytes_sent = it->bytes_sent;
         found.bytes_received = it->bytes_received;

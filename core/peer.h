@@ -25,6 +25,7 @@ struct fw_peer {
     bool awaits_us; /* it needs an answer, or at least our goodbye, so it must be met before we
                        close */
     struct fw_task task;
+    struct fw_writer bundle;        /* messages of the caller that wait for more */
     STAILQ_HEAD(, fw_aside) asides; /* wait for the handshake */
 
     bool introduced;         /* we have sent our devices, or asked for the peer's */
@@ -46,6 +47,16 @@ static inline void fw_send(struct fw_peer *peer, unsigned kind, const struct fw_
 {
     fw_channel_send(peer->lanes[0], kind, head, body, length);
 }
+
+static inline struct fw_peer *fw_peer_find(fanwire_context *context, uint32_t id)
+{
+    if (!context->last_found || context->last_found->id != id)
+        context->last_found = fw_idmap_find(&context->peers_by_id, id);
+    return context->last_found;
+}
+
+/* message.c. Queues the bundle, if there is one. */
+void fw_bundle_send(struct fw_peer *peer);
 
 /* peer.c */
 

@@ -15,7 +15,20 @@
 #define NAP (500 * FW_US)     /* of the thread, while a caller waits again and again */
 #define UNARMED_SLEEP FW_MS   /* between polls of a worker that has no descriptor */
 
-enum { CALLBACKS_PER_STEP = 64 };
+#define PAYLOAD_SPIN (200 * FW_US)
+#define STREAM_NAP (100 * FW_US) /* of the thread, while a caller sends message after message */
+
+enum {
+    CALLBACKS_PER_STEP = 64,
+    STREAM_SENDS = 8,   /* within STREAM_NAP, that make a stream */
+    POLLS_PER_LOOK = 8, /* at the clock, which takes longer than a poll of shared memory */
+};
+
+/* Since when, and for how many polls, nothing has moved. Zero while something does. */
+struct lull {
+    unsigned polls;
+    uint64_t since, length;
+};
 
 void fw_enter(fanwire_context *context)
 {
@@ -116,6 +129,38 @@ fanwire_status fw_leave(fanwire_context *context, fanwire_status status)
     return status ? fw_fail(status, "%s", error) : FANWIRE_OK;
 }
 
+/* A callback may take any time, and keeps the thread from sending what has been left to it. */
+bool fw_stream_goes_on(fanwire_context *context)
+{
+    struct fw_progress *progress = &context->progress;
+    uint64_t sends;
+
+    if (!progress->has_thread || progress->dispatching)
+        return false;
+    sends = ++progress->stream.sends;
+    if (progress->stream.flowing)
+        return true;
+    if (sends == 2) { /* a request and its answer need no clock */
+        progress->stream.since = fw_now(&context->env);
+    } else if (sends >= STREAM_SENDS) {
+        progress->stream.flowing = fw_now(&context->env) - progress->stream.since < STREAM_NAP;
+        progress->stream.sends = 0;
+    }
+    return false;
+}
+
+static void end_stream(struct fw_progress *progress)
+{
+    progress->stream.flowing = false;
+    progress->stream.sends = 0;
+}
+
+void fw_leave_for_later(fanwire_context *context)
+{
+    announce(&context->progress);
+    fw_unlock(context);
+}
+
 bool fw_in_callback(const fanwire_context *context)
 {
     return context->progress.dispatching &&
@@ -145,20 +190,32 @@ static bool dispatch(fanwire_context *context)
     return true;
 }
 
-static bool step(fanwire_context *context)
+/* Returns true if something has come from outside. */
+static bool gather(fanwire_context *context)
 {
     bool moved = context->env.simulated && fw_control_step(context->control);
 
+    context->progress.landed = false;
     for (struct fw_worker *worker = context->open_workers; worker; worker = worker->next_open)
         moved |= fw_worker_poll(worker);
     moved |= fw_peers_take_notes(context);
     fw_timers_expire(context);
+    return moved || context->progress.landed;
+}
+
+static bool act(fanwire_context *context, bool moved)
+{
     moved |= run_tasks(context);
     disarm(&context->progress);
     moved |= dispatch(context);
     if (moved)
         announce(&context->progress);
     return moved;
+}
+
+static bool step(fanwire_context *context)
+{
+    return act(context, gather(context));
 }
 
 /* Returns the time until which nothing can happen without the bell's descriptor saying so. */
@@ -204,7 +261,22 @@ static void follow(fanwire_context *context, uint64_t deadline)
     progress->followers--;
 }
 
-static void sleep_on_bell(fanwire_context *context, int who, uint64_t deadline)
+static bool expects_payload(const struct fw_progress *progress)
+{
+    return progress->in_payload || progress->holds;
+}
+
+/* Spin for as long as that has lately been seen to save a sleep. */
+static void adapt_spin(struct fw_progress *progress, uint64_t spun, uint64_t slept)
+{
+    if (expects_payload(progress))
+        progress->payload_spin =
+            spun + slept < PAYLOAD_SPIN ? PAYLOAD_SPIN : progress->payload_spin / 2;
+    progress->spin = slept < MAX_SPIN / 2 ? fw_min(2 * progress->spin + BUSY_SPIN, MAX_SPIN)
+                                          : progress->spin / 2;
+}
+
+static void sleep_on_bell(fanwire_context *context, int who, uint64_t spun, uint64_t deadline)
 {
     struct fw_progress *progress = &context->progress;
     const struct fanwire_platform *platform = &context->env.platform;
@@ -225,34 +297,40 @@ static void sleep_on_bell(fanwire_context *context, int who, uint64_t deadline)
     fw_bell_reset(&progress->bell);
     if (progress->followers)
         pthread_cond_broadcast(&progress->follow);
-    /* Spin for as long as that has lately been seen to save a sleep. */
-    progress->spin = slept < MAX_SPIN / 2 ? fw_min(2 * progress->spin + BUSY_SPIN, MAX_SPIN)
-                                          : progress->spin / 2;
+    adapt_spin(progress, spun, slept);
 }
 
-/* After a step in which nothing moved. *since is when that was first so, or FW_NEVER. */
-static void idle(fanwire_context *context, int who, uint64_t *since, uint64_t deadline)
+/* After a step in which nothing moved. */
+static void idle(fanwire_context *context, int who, struct lull *lull, uint64_t deadline)
 {
     struct fw_progress *progress = &context->progress;
-    uint64_t now = fw_now(&context->env);
+    uint64_t spin = fw_max(progress->spin, expects_payload(progress) ? progress->payload_spin : 0);
 
-    *since = fw_min(*since, now);
-    if (!progress->interrupt && !context->env.simulated && now - *since < progress->spin)
-        breathe(context, now - *since >= BUSY_SPIN);
+    if (progress->interrupt || context->env.simulated)
+        spin = 0;
+    if (lull->length >= BUSY_SPIN || !(++lull->polls % POLLS_PER_LOOK)) {
+        uint64_t now = fw_now(&context->env);
+
+        lull->since = lull->since ? lull->since : now;
+        lull->length = now - lull->since;
+    }
+    if (lull->length < spin)
+        breathe(context, lull->length >= BUSY_SPIN);
     else if (progress->sleeper)
         follow(context, deadline);
     else
-        sleep_on_bell(context, who, deadline);
+        sleep_on_bell(context, who, fw_min(lull->length, spin), deadline);
 }
 
 bool fw_wait_until(fanwire_context *context, bool (*done)(void *), void *argument,
                    uint64_t deadline)
 {
     struct fw_progress *progress = &context->progress;
-    uint64_t since = FW_NEVER;
+    struct lull lull = {0};
     bool reached, worked = false;
 
     progress->waiters++;
+    end_stream(progress);
     if (run_tasks(context))
         announce(progress);
     for (bool late = false;;) {
@@ -266,10 +344,10 @@ bool fw_wait_until(fanwire_context *context, bool (*done)(void *), void *argumen
         if (progress->sleeper == FW_WAITER_SLEEPS && changes == progress->changes) {
             follow(context, deadline);
         } else if (step(context) || changes != progress->changes) {
-            since = FW_NEVER;
+            lull = (struct lull){0};
             breathe(context, false);
         } else {
-            idle(context, FW_WAITER_SLEEPS, &since, deadline);
+            idle(context, FW_WAITER_SLEEPS, &lull, deadline);
         }
         late = deadline != FW_NEVER && fw_now(&context->env) >= deadline;
     }
@@ -297,21 +375,40 @@ static void stand_aside(struct fw_progress *progress)
     progress->parked = false;
 }
 
+/* A step sends the bundles, so one after each message would leave nothing to gather. */
+static void serve_stream(fanwire_context *context)
+{
+    struct fw_progress *progress = &context->progress;
+    bool busy = gather(context);
+
+    act(context, busy);
+    if (busy || !TAILQ_EMPTY(&progress->callbacks)) {
+        breathe(context, false);
+        return;
+    }
+    progress->stream.sends = 0;
+    wait_on(progress, &progress->park, STREAM_NAP);
+    if (progress->stream.sends < STREAM_SENDS)
+        end_stream(progress);
+}
+
 static void *run_thread(void *argument)
 {
     fanwire_context *context = argument;
     struct fw_progress *progress = &context->progress;
-    uint64_t since = FW_NEVER;
+    struct lull lull = {0};
 
     fw_enter(context);
     while (!progress->stopping) {
         if (progress->waiters) {
             stand_aside(progress);
+        } else if (progress->stream.flowing) {
+            serve_stream(context);
         } else if (step(context)) {
-            since = FW_NEVER;
+            lull = (struct lull){0};
             breathe(context, false);
         } else {
-            idle(context, FW_THREAD_SLEEPS, &since, FW_NEVER);
+            idle(context, FW_THREAD_SLEEPS, &lull, FW_NEVER);
         }
     }
     fw_unlock(context);
@@ -388,6 +485,8 @@ static bool ask(void *argument)
     if (question->news == progress->news || !claim_dispatch(progress))
         return false;
     question->news = progress->news;
+    if (run_tasks(question->context)) /* another thread may have left a bundle */
+        announce(progress);
     fw_unlock(question->context);
     ready = question->ready(question->user);
     fw_enter(question->context);

@@ -232,7 +232,7 @@ static void mark_and_wait(fanwire_context *context, struct fw_flush *flush)
     if (flush->peer == FANWIRE_NOBODY)
         TAILQ_FOREACH (peer, &context->peers, all)
             mark_peer(peer, false);
-    else if ((peer = fw_idmap_find(&context->peers_by_id, flush->peer)))
+    else if ((peer = fw_peer_find(context, flush->peer)))
         mark_peer(peer, false);
     flush->serial = context->requests.serial;
     wait_for(context, flush);

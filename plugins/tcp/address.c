@@ -2,6 +2,7 @@
 #include "tcp.h"
 
 #include <arpa/inet.h>
+#include <linux/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,6 +33,16 @@ bool tcp_address_is_loopback(const union tcp_address *address)
     if (address->any.sa_family == AF_INET)
         return ntohl(address->v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
     return IN6_IS_ADDR_LOOPBACK(&address->v6.sin6_addr);
+}
+
+/*
+ * There is no congestion on loopback, but BBR, where it is the default, paces even there and halves
+ * the rate. It must be replaced before the handshake, and any process may choose Reno.
+ */
+void tcp_address_tune(const union tcp_address *address, int fd)
+{
+    if (tcp_address_is_loopback(address))
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
 }
 
 void tcp_address_format(const union tcp_address *address, char text[TCP_ADDRESS_TEXT])

@@ -106,6 +106,7 @@ static int start_connect(struct fanwire_ep *ep, const union tcp_address *target,
 
     if (fd < 0)
         return errno;
+    tcp_address_tune(target, fd);
     if (!last) /* an address that swallows packets must not hold up the next for minutes */
         setsockopt(fd, IPPROTO_TCP, TCP_SYNCNT, &retries, sizeof(retries));
     if (!bind_to_device(ep->worker, fd, target->any.sa_family) &&

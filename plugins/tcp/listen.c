@@ -18,6 +18,8 @@ static fanwire_status listen_at(struct fanwire_worker *worker, const union tcp_a
     int on = 1, off = 0, error;
     char text[TCP_ADDRESS_TEXT];
 
+    if (fd >= 0)
+        tcp_address_tune(address, fd);
     if (fd >= 0 && !setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) &&
         (address->any.sa_family == AF_INET ||
          !setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off))) &&

@@ -103,6 +103,7 @@ socklen_t tcp_address_size(const union tcp_address *address);
 uint16_t tcp_address_port(const union tcp_address *address);
 void tcp_address_set_port(union tcp_address *address, uint16_t port);
 bool tcp_address_is_loopback(const union tcp_address *address);
+void tcp_address_tune(const union tcp_address *address, int fd);
 void tcp_address_format(const union tcp_address *address, char text[TCP_ADDRESS_TEXT]);
 void tcp_address_encode(const union tcp_address *address, struct fanwire_blob *blob);
 bool tcp_address_decode(const struct fanwire_blob *blob, union tcp_address *address);

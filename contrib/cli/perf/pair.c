@@ -1,7 +1,6 @@
 /* The tests of two members: put, get and messages. */
 #include "perf.h"
 
-#include <stdatomic.h>
 #include <string.h>
 
 static struct fanwire_handle remote;
@@ -9,16 +8,13 @@ static fanwire_context *context;
 static uint32_t other;
 
 /* Completions and messages: how many there have been, and how many have been waited for. */
-static atomic_ulong events;
-static unsigned long awaited;
-static atomic_bool broken;
+static unsigned long events, awaited;
+static bool broken;
 
 static bool is_caught_up(void *user)
 {
-    struct fanwire_peer_info info = {.size = sizeof(info)};
-
     (void)user;
-    return events >= awaited || broken || fanwire_peer_info(context, other, &info) || info.status;
+    return events >= awaited || broken || fanwire_peer_status(context, other);
 }
 
 /* If the other member has gone, one more call fails with the reason. */
@@ -29,7 +25,7 @@ static bool await(unsigned count)
         return false;
     if (events < awaited)
         fanwire_send(context, other, NULL, 0);
-    return events >= awaited;
+    return events >= awaited && !broken;
 }
 
 static bool meet(struct perf_job *job)
@@ -57,10 +53,10 @@ static bool share_region(struct perf_job *job)
 static void on_done(void *user, const struct fanwire_result *result)
 {
     (void)user;
-    if (!result->status)
-        events++;
-    else if (!atomic_exchange(&broken, true))
+    if (result->status && !broken)
         cli_error("%s", result->message);
+    broken |= result->status != FANWIRE_OK;
+    events++;
 }
 
 static bool access_remote(__typeof__(fanwire_put) *call, struct perf_job *job, size_t length,

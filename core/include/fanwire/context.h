@@ -174,6 +174,9 @@ FANWIRE_EXPORT const char *fanwire_address(const fanwire_context *context);
 FANWIRE_EXPORT fanwire_status fanwire_add_member(fanwire_context *context, uint32_t id,
                                                  const char *address);
 
+/* FANWIRE_OK, or why the peer is gone. A change makes fanwire_wait ask again. */
+FANWIRE_EXPORT fanwire_status fanwire_peer_status(fanwire_context *context, uint32_t peer);
+
 struct fanwire_peer_info {
     size_t size;
     fanwire_status status;   /* FANWIRE_OK, or why the peer is gone */
