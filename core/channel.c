@@ -45,16 +45,15 @@ static bool is_message(const struct fw_post *post)
     return post->op.send.header[0] == FW_FRAME_USER || post->op.send.header[0] == FW_FRAME_BUNDLE;
 }
 
-static inline struct header decode(const struct fanwire_frame *frame)
+static inline void decode(const struct fanwire_frame *frame, struct header *header)
 {
-    struct header header = {.head = fw_reader(frame->header, frame->header_length)};
+    struct fw_reader in = fw_reader(frame->header, frame->header_length);
 
-    header.kind = fw_read8(&header.head);
-    header.flags = fw_read8(&header.head);
-    header.received = fw_read32(&header.head);
-    if (frame->payload_length && !is_piece(header.kind))
-        header.position = fw_read32(&header.head);
-    return header;
+    header->kind = fw_read8(&in);
+    header->flags = fw_read8(&in);
+    header->received = fw_read32(&in);
+    header->position = frame->payload_length && !is_piece(header->kind) ? fw_read32(&in) : 0;
+    header->head = in;
 }
 
 static void encode(struct fw_channel *channel, struct fw_post *post, unsigned kind, unsigned flags,
@@ -416,9 +415,10 @@ static bool deliver(struct fw_lane *lane, struct header *header, struct fw_reade
 static bool receive(struct fw_lane *lane, const struct fanwire_frame *frame)
 {
     struct fw_channel *channel = &lane->channel;
-    struct header header = decode(frame);
+    struct header header;
     struct fw_reader body = {0};
 
+    decode(frame, &header);
     if (header.head.bad)
         return false;
     if (header.kind == FW_FRAME_SYNC)
@@ -438,7 +438,7 @@ static bool receive(struct fw_lane *lane, const struct fanwire_frame *frame)
     if (header.kind == FW_FRAME_ACK)
         return true;
     lane->link.strikes = 0;
-    if (!is_piece(header.kind)) {
+    if (frame->payload_length && !is_piece(header.kind)) {
         if (!fw_inbox_arrive(&channel->inbox, header.position, frame->payload_length))
             return false;
         if (header.flags & CONTINUED)
@@ -476,10 +476,11 @@ void *fw_channel_place(const struct fanwire_host *host, void *user,
                        const struct fanwire_frame *frame, size_t offset, size_t *length)
 {
     struct fw_lane *lane = user;
-    struct header header = decode(frame);
+    struct header header;
     uint8_t *place;
 
     (void)host;
+    decode(frame, &header);
     *length = frame->payload_length - offset;
     if (lane->link.closing || header.head.bad)
         return NULL;
@@ -496,11 +497,12 @@ void *fw_channel_hold(const struct fanwire_host *host, void *user,
                       const struct fanwire_frame *frame, uint64_t index)
 {
     struct fw_lane *lane = user;
-    struct header header = decode(frame);
+    struct header header;
     fanwire_region *region;
     uint64_t start;
 
     (void)host;
+    decode(frame, &header);
     if (lane->link.closing || header.head.bad || !is_piece(header.kind))
         return NULL;
     region = fw_emulate_target(lane, header.kind, &header.head, frame->payload_length, &start);

@@ -7,6 +7,7 @@
 
 #include "control/control.h"
 #include "locality.h"
+#include "lock.h"
 #include "wire.h"
 
 struct fw_peer;
@@ -43,8 +44,7 @@ struct fw_worker {
 
 /* Who drives progress, and who sleeps where. */
 struct fw_progress {
-    pthread_mutex_t lock;
-    atomic_uint contenders; /* threads that are waiting for the lock */
+    struct fw_lock lock;
     struct fw_bell bell;
     uint64_t changes; /* grows whenever a waiter's condition may have changed */
     uint64_t spin;    /* how long to poll before sleeping */
@@ -64,13 +64,14 @@ struct fw_progress {
     enum { FW_AWAKE, FW_THREAD_SLEEPS, FW_WAITER_SLEEPS } sleeper; /* on the bell */
     bool host_armed;
     unsigned followers; /* would sleep on the bell, were it free */
-    pthread_cond_t follow;
+    struct fw_condition follow;
     unsigned waiters;
-    uint64_t waits; /* that have ended */
+    atomic_uint_fast64_t waits; /* that have ended */
 
     pthread_t thread;
     bool has_thread, stopping, parked;
-    pthread_cond_t park;
+    atomic_bool dozing; /* it takes long naps */
+    struct fw_condition park;
 
     struct fw_task_queue tasks, callbacks;
     bool dispatching;
@@ -139,14 +140,22 @@ void fw_progress_free(fanwire_context *context);
 
 /* Begin and end a public call. fw_leave runs the tasks, wakes whoever must know, and returns
  * `status`. */
-void fw_enter(fanwire_context *context);
+static inline void fw_enter(fanwire_context *context)
+{
+    fw_lock_take(&context->progress.lock);
+}
+
 fanwire_status fw_leave(fanwire_context *context, fanwire_status status);
 /* Counts a message, and says whether the caller sends so many that it may wait for the next. */
 bool fw_stream_goes_on(fanwire_context *context);
 /* Then ends the call, and leaves the tasks to the next step, which is at most a nap away. */
 void fw_leave_for_later(fanwire_context *context);
+
 /* Without all that: after only looking, or around a callback. */
-void fw_unlock(fanwire_context *context);
+static inline void fw_unlock(fanwire_context *context)
+{
+    fw_lock_give(&context->progress.lock);
+}
 
 /* Each does nothing if the task is queued already. A callback's `run` unlocks around the user's
  * code. */

@@ -15,7 +15,8 @@ core_libcore_la_SOURCES = core/access.c core/base.c core/base.h core/bell.c core
 	core/loader.c core/locality.c core/locality.h core/message.c core/options.c core/peer.c \
 	core/peer.h core/progress.c core/region.c core/region.h core/route.c core/stripe.c \
 	core/timer.c core/transfer.c core/transfer.h core/value.c core/value.h core/wire.h core/worker.c \
-	core/call.c core/memory.c core/operation.c core/operation.h core/request.c core/request.h \
+	core/call.c core/lock.c core/lock.h \
+	core/memory.c core/operation.c core/operation.h core/request.c core/request.h \
 	core/control/bootstrap.c core/control/connection.c core/control/control.c \
 	core/control/control.h core/control/handshake.c core/control/internal.h core/control/key.c \
 	core/control/member.c core/control/rendezvous.c

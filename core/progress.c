@@ -8,11 +8,11 @@
 #include "peer.h"
 
 #include <sched.h>
-#include <time.h>
 
 #define MAX_SPIN (100 * FW_US)
 #define BUSY_SPIN (2 * FW_US) /* after this long, spinning lets other threads run */
 #define NAP (500 * FW_US)     /* of the thread, while a caller waits again and again */
+#define LONG_NAP (2 * FW_MS)  /* once that has gone on for SHORT_NAPS */
 #define UNARMED_SLEEP FW_MS   /* between polls of a worker that has no descriptor */
 
 #define PAYLOAD_SPIN (200 * FW_US)
@@ -20,8 +20,9 @@
 
 enum {
     CALLBACKS_PER_STEP = 64,
+    SHORT_NAPS = 16,
     STREAM_SENDS = 8,   /* within STREAM_NAP, that make a stream */
-    POLLS_PER_LOOK = 8, /* at the clock, which takes longer than a poll of shared memory */
+    POLLS_PER_LOOK = 4, /* at the clock, which takes longer than a poll of shared memory */
 };
 
 /* Since when, and for how many polls, nothing has moved. Zero while something does. */
@@ -30,29 +31,14 @@ struct lull {
     uint64_t since, length;
 };
 
-void fw_enter(fanwire_context *context)
-{
-    struct fw_progress *progress = &context->progress;
-
-    if (!pthread_mutex_trylock(&progress->lock))
-        return;
-    progress->contenders++;
-    pthread_mutex_lock(&progress->lock);
-    progress->contenders--;
-}
-
-void fw_unlock(fanwire_context *context)
-{
-    pthread_mutex_unlock(&context->progress.lock);
-}
-
 /* A mutex is not fair, and a thread that steps without pause would keep it for good. */
-static void breathe(fanwire_context *context, bool yield)
+static inline void breathe(fanwire_context *context, bool yield)
 {
-    if (!yield && !context->progress.contenders)
+    if (!yield && !context->progress.lock.contenders)
         return;
     fw_unlock(context);
-    for (int tries = 0; tries < 64 && (context->progress.contenders || (yield && !tries)); tries++)
+    for (int tries = 0; tries < 64 && (context->progress.lock.contenders || (yield && !tries));
+         tries++)
         sched_yield();
     fw_enter(context);
 }
@@ -82,7 +68,7 @@ void fw_task_cancel(struct fw_task *task)
     task->queue = NULL;
 }
 
-static bool run_next(struct fw_task_queue *queue)
+static inline bool run_next(struct fw_task_queue *queue)
 {
     struct fw_task *task = TAILQ_FIRST(queue);
 
@@ -93,7 +79,7 @@ static bool run_next(struct fw_task_queue *queue)
     return true;
 }
 
-static bool run_tasks(fanwire_context *context)
+static inline bool run_tasks(fanwire_context *context)
 {
     bool moved = false;
 
@@ -114,7 +100,7 @@ static void announce(struct fw_progress *progress)
     progress->changes++;
     disarm(progress);
     if (progress->followers)
-        pthread_cond_broadcast(&progress->follow);
+        fw_condition_signal(&progress->follow);
 }
 
 fanwire_status fw_leave(fanwire_context *context, fanwire_status status)
@@ -145,6 +131,8 @@ bool fw_stream_goes_on(fanwire_context *context)
     } else if (sends >= STREAM_SENDS) {
         progress->stream.flowing = fw_now(&context->env) - progress->stream.since < STREAM_NAP;
         progress->stream.sends = 0;
+        if (progress->stream.flowing && progress->dozing)
+            fw_condition_signal(&progress->park);
     }
     return false;
 }
@@ -199,7 +187,8 @@ static bool gather(fanwire_context *context)
     for (struct fw_worker *worker = context->open_workers; worker; worker = worker->next_open)
         moved |= fw_worker_poll(worker);
     moved |= fw_peers_take_notes(context);
-    fw_timers_expire(context);
+    if (!TAILQ_EMPTY(&context->timers))
+        fw_timers_expire(context);
     return moved || context->progress.landed;
 }
 
@@ -237,27 +226,13 @@ static uint64_t arm(fanwire_context *context)
     return context->env.simulated ? fw_min(deadline, fw_control_arm(context->control)) : deadline;
 }
 
-static void wait_on(struct fw_progress *progress, pthread_cond_t *condition, int64_t timeout)
-{
-    struct timespec until;
-
-    if (timeout < 0) {
-        pthread_cond_wait(condition, &progress->lock);
-        return;
-    }
-    clock_gettime(CLOCK_MONOTONIC, &until);
-    timeout += until.tv_nsec;
-    until.tv_sec += (time_t)(timeout / FW_SECOND);
-    until.tv_nsec = (long)(timeout % FW_SECOND);
-    pthread_cond_clockwait(condition, &progress->lock, CLOCK_MONOTONIC, &until);
-}
-
 static void follow(fanwire_context *context, uint64_t deadline)
 {
     struct fw_progress *progress = &context->progress;
 
     progress->followers++;
-    wait_on(progress, &progress->follow, fw_time_left(fw_now(&context->env), deadline));
+    fw_condition_wait(&progress->follow, &progress->lock,
+                      fw_time_left(fw_now(&context->env), deadline));
     progress->followers--;
 }
 
@@ -296,7 +271,7 @@ static void sleep_on_bell(fanwire_context *context, int who, uint64_t spun, uint
     progress->sleeper = FW_AWAKE;
     fw_bell_reset(&progress->bell);
     if (progress->followers)
-        pthread_cond_broadcast(&progress->follow);
+        fw_condition_signal(&progress->follow);
     adapt_spin(progress, spun, slept);
 }
 
@@ -308,7 +283,7 @@ static void idle(fanwire_context *context, int who, struct lull *lull, uint64_t 
 
     if (progress->interrupt || context->env.simulated)
         spin = 0;
-    if (lull->length >= BUSY_SPIN || !(++lull->polls % POLLS_PER_LOOK)) {
+    if (lull->length >= BUSY_SPIN / 4 || !(lull->polls++ % POLLS_PER_LOOK)) {
         uint64_t now = fw_now(&context->env);
 
         lull->since = lull->since ? lull->since : now;
@@ -351,9 +326,9 @@ bool fw_wait_until(fanwire_context *context, bool (*done)(void *), void *argumen
         }
         late = deadline != FW_NEVER && fw_now(&context->env) >= deadline;
     }
-    progress->waits += worked;
+    atomic_store_explicit(&progress->waits, progress->waits + worked, memory_order_relaxed);
     if (!--progress->waiters && progress->parked)
-        pthread_cond_signal(&progress->park);
+        fw_condition_signal(&progress->park);
     return reached;
 }
 
@@ -361,17 +336,23 @@ bool fw_wait_until(fanwire_context *context, bool (*done)(void *), void *argumen
  * Waking the thread at the end of every wait would cost a caller in a tight loop dearly. So it
  * naps, and asks to be woken only once a wait has outlasted a nap.
  */
-static void stand_aside(struct fw_progress *progress)
+static void stand_aside(fanwire_context *context)
 {
-    uint64_t waits;
+    struct fw_progress *progress = &context->progress;
+    unsigned signals = progress->park.signals;
+    uint64_t waits, naps = 0;
 
+    fw_unlock(context); /* taking it after each nap would hold the waiter up */
     do {
         waits = progress->waits;
-        wait_on(progress, &progress->park, NAP);
-    } while (waits != progress->waits && !progress->stopping);
+        progress->dozing = ++naps > SHORT_NAPS;
+    } while (!fw_condition_sleep(&progress->park, signals, progress->dozing ? LONG_NAP : NAP) &&
+             waits != progress->waits);
+    progress->dozing = false;
+    fw_enter(context);
     progress->parked = true;
     if (progress->waiters && !progress->stopping)
-        wait_on(progress, &progress->park, -1);
+        fw_condition_wait(&progress->park, &progress->lock, -1);
     progress->parked = false;
 }
 
@@ -387,7 +368,7 @@ static void serve_stream(fanwire_context *context)
         return;
     }
     progress->stream.sends = 0;
-    wait_on(progress, &progress->park, STREAM_NAP);
+    fw_condition_wait(&progress->park, &progress->lock, STREAM_NAP);
     if (progress->stream.sends < STREAM_SENDS)
         end_stream(progress);
 }
@@ -401,7 +382,7 @@ static void *run_thread(void *argument)
     fw_enter(context);
     while (!progress->stopping) {
         if (progress->waiters) {
-            stand_aside(progress);
+            stand_aside(context);
         } else if (progress->stream.flowing) {
             serve_stream(context);
         } else if (step(context)) {
@@ -419,9 +400,6 @@ fanwire_status fw_progress_init(fanwire_context *context)
 {
     struct fw_progress *progress = &context->progress;
 
-    pthread_mutex_init(&progress->lock, NULL);
-    pthread_cond_init(&progress->follow, NULL);
-    pthread_cond_init(&progress->park, NULL);
     TAILQ_INIT(&progress->tasks);
     TAILQ_INIT(&progress->callbacks);
     return fw_bell_open(&progress->bell);
@@ -452,7 +430,7 @@ void fw_progress_stop(fanwire_context *context)
         return;
     progress->stopping = true;
     announce(progress);
-    pthread_cond_signal(&progress->park);
+    fw_condition_signal(&progress->park);
     fw_unlock(context);
     pthread_join(progress->thread, NULL);
     fw_enter(context);
@@ -461,12 +439,7 @@ void fw_progress_stop(fanwire_context *context)
 
 void fw_progress_free(fanwire_context *context)
 {
-    struct fw_progress *progress = &context->progress;
-
-    fw_bell_close(&progress->bell);
-    pthread_cond_destroy(&progress->follow);
-    pthread_cond_destroy(&progress->park);
-    pthread_mutex_destroy(&progress->lock);
+    fw_bell_close(&context->progress.bell);
 }
 
 struct question {

@@ -34,7 +34,7 @@ uint64_t fw_timers_deadline(const fanwire_context *context)
 
 void fw_timers_expire(fanwire_context *context)
 {
-    uint64_t now = TAILQ_EMPTY(&context->timers) ? 0 : fw_now(&context->env);
+    uint64_t now = fw_now(&context->env);
 
     while (fw_timers_deadline(context) <= now) {
         struct fw_timer *timer = TAILQ_FIRST(&context->timers);

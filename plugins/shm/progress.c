@@ -168,11 +168,13 @@ static void set_asleep(struct fanwire_worker *worker, bool asleep)
 static bool is_time_to_look(struct fanwire_worker *worker)
 {
     struct timespec now;
+    uint64_t tick;
     bool due = worker->polls_to_look && !--worker->polls_to_look;
 
     clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    due |= now.tv_nsec != worker->looked_at.tv_nsec || now.tv_sec != worker->looked_at.tv_sec;
-    worker->looked_at = now;
+    tick = (uint64_t)now.tv_sec << 32 | (uint64_t)now.tv_nsec;
+    due |= tick != worker->looked_at;
+    worker->looked_at = tick;
     return due;
 }
 

@@ -9,7 +9,6 @@
 #define SHM_SHM_H
 
 #include <sys/queue.h>
-#include <time.h>
 
 #include "memfd.h"
 #include "ring.h"
@@ -57,8 +56,8 @@ struct fanwire_worker {
     size_t turn; /* the endpoint that the next poll starts with */
     int epoll;
     bool armed;
-    unsigned polls_to_look;    /* until the next look at the sockets; 0 leaves it to the clock */
-    struct timespec looked_at; /* on the coarse clock */
+    unsigned polls_to_look; /* until the next look at the sockets; 0 leaves it to the clock */
+    uint64_t looked_at;     /* on the coarse clock */
 };
 
 /* connection.c */

@@ -225,7 +225,10 @@ FANWIRE_EXPORT void fanwire_set_interrupt_mode(fanwire_context *context, bool in
 /*
  * Copies a message and queues it for the peer's handler; messages to one peer arrive once and in
  * order, unless it dies or leaves first. Fails with FANWIRE_ERR_BUSY while 16 MiB are queued for
- * that peer.
+ * that peer. The handler's `data` is aligned to 8 bytes.
+ *
+ * With the library's thread, those that follow each other closely travel in bundles. The last of a
+ * burst leave at the caller's next wait or flush, or else within about half a millisecond.
  */
 FANWIRE_EXPORT fanwire_status fanwire_send(fanwire_context *context, uint32_t peer,
                                            const void *data, size_t length);
