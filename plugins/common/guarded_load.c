@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -89,6 +90,18 @@ void guard_leave(struct guard *guard)
     restore_environment(guard->environment);
     free((void *)guard->environment);
     pthread_mutex_unlock(&lock);
+}
+
+fanwire_status guard_check_memlock(const struct fanwire_host *host)
+{
+    struct rlimit limit;
+
+    if (!geteuid() || getrlimit(RLIMIT_MEMLOCK, &limit) || limit.rlim_cur > 32 << 10)
+        return FANWIRE_OK;
+    return host->fail(host, FANWIRE_ERR_NO_MEMORY,
+                      "cannot start within %ju KiB of locked memory; raise the memlock limit "
+                      "(`ulimit -l`)",
+                      (uintmax_t)limit.rlim_cur >> 10);
 }
 
 fanwire_status guarded_load(const struct fanwire_host *host, const char *file, int scope,

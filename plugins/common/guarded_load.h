@@ -33,6 +33,9 @@ fanwire_status guard_enter(const struct fanwire_host *host, struct guard *guard,
                            const char *const *defaults);
 void guard_leave(struct guard *guard);
 
+/* Fails if libibverbs, which a fabric library starts for any device, would print a warning. */
+fanwire_status guard_check_memlock(const struct fanwire_host *host);
+
 /*
  * Inside a guard, opens `file` for the life of the process and looks up `symbols`, which end with
  * one without a name. `scope` is RTLD_LOCAL or RTLD_GLOBAL.

@@ -137,7 +137,7 @@ fanwire_status lf_query(const struct fanwire_host *host, bool named, fanwire_fou
         return host->fail(host, FANWIRE_ERR_UNSUPPORTED,
                           "this machine has no RDMA device; for libfabric's software providers, "
                           "name it in FANWIRE_TRANSPORTS");
-    if ((status = guard_enter(host, &guard, defaults)))
+    if ((status = guard_check_memlock(host)) || (status = guard_enter(host, &guard, defaults)))
         return status;
     if ((loaded || !(status = load(host))) && !(status = list_entries(host, &entries))) {
         report(host, named, entries, found, list);

@@ -1,6 +1,8 @@
 /* Network interfaces as devices: "eth0", and "eth0:v6" where one has both kinds of address. */
 #include "tcp.h"
 
+#include "plugins/common/hash.h"
+
 #include <errno.h>
 #include <ifaddrs.h>
 #include <limits.h>
@@ -9,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A hash of the address's prefix (FNV-1a). */
+/* A hash of the address's prefix. */
 static uint64_t network_of(const struct ifaddrs *entry)
 {
     bool v4 = entry->ifa_addr->sa_family == AF_INET;
@@ -18,10 +20,10 @@ static uint64_t network_of(const struct ifaddrs *entry)
     size_t end = at + (v4 ? sizeof(struct in_addr) : sizeof(struct in6_addr));
     const uint8_t *address = (const uint8_t *)entry->ifa_addr;
     const uint8_t *mask = (const uint8_t *)entry->ifa_netmask;
-    uint64_t hash = 0xcbf29ce484222325;
+    uint64_t hash = HASH_START;
 
     for (; mask && at < end; at++)
-        hash = (hash ^ (address[at] & mask[at])) * 0x100000001b3;
+        hash = hash_add(hash, &(uint8_t){address[at] & mask[at]}, 1);
     return hash;
 }
 

@@ -29,9 +29,9 @@ static fanwire_status load(const struct fanwire_host *host)
 {
     unsigned major, minor, release;
     struct guard guard;
-    fanwire_status status = guard_enter(host, &guard, manners);
+    fanwire_status status;
 
-    if (status)
+    if ((status = guard_check_memlock(host)) || (status = guard_enter(host, &guard, manners)))
         return status;
     status = guarded_load(host, "libucp.so.0", RTLD_LOCAL, symbols);
     guard_leave(&guard);

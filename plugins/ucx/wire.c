@@ -1,6 +1,8 @@
 /* Every field is a little-endian word of 64 bits. A blob is: checksum, fields, UCX's bytes. */
 #include "wire.h"
 
+#include "plugins/common/hash.h"
+
 #include <endian.h>
 #include <string.h>
 
@@ -48,11 +50,7 @@ struct ucx_prefix ucx_read_prefix(const uint8_t bytes[UCX_PREFIX_SIZE])
 /* The seed tells addresses from keys, and this format from any other. */
 static uint64_t checksum(const struct fanwire_blob *blob, size_t fields)
 {
-    uint64_t sum = FORMAT << 8 | fields;
-
-    for (size_t i = WORD; i < blob->length; i++)
-        sum = (sum ^ blob->bytes[i]) * 0x100000001b3;
-    return sum;
+    return hash_add(FORMAT << 8 | fields, blob->bytes + WORD, blob->length - WORD);
 }
 
 static bool seal(struct fanwire_blob *blob, size_t fields, const void *packed, size_t length)
