@@ -1,25 +1,35 @@
-/*
- * UCX called directly, timed as `fanwire perf mcast` times two members: from the send of freshly
- * written bytes until the sender has the receiver's answer. UCX_TLS chooses the transport.
- *
- * Usage: direct_ucx BYTES RUNS. Prints the median in MB/s.
- */
+/* UCX called directly, with no error handling or wake-up: as shipped, and tuned like the plugin. */
+#include "direct.h"
+
 #include <err.h>
-#include <stdbool.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
-#include <time.h>
 #include <ucp/api/ucp.h>
-#include <unistd.h>
 
-enum { WARMUP = 3 };
+enum { SIGNAL_TAG = 1, DATA_TAG = 2, MAX_PACKED = 1024 };
 
-static const ucp_request_param_t plain;
-static ucp_worker_h worker;
-static ucp_ep_h peer;
+struct card {
+    uint8_t worker[MAX_PACKED], key[MAX_PACKED];
+    uint64_t address;
+};
+
+static struct setup {
+    const char *name;
+    ucp_worker_h worker;
+    ucp_ep_h peer;
+    ucp_rkey_h key;
+    uint64_t address;
+} setups[] = {{.name = ", as shipped"}, {.name = ", tuned"}}, *current;
+
+/* Releases differ in the names that they take, so one that is refused is passed over. */
+static const char *const tuning[][2] = {
+    {"RX_SEG_SIZE", "384k"},  {"TCP_RX_SEG_SIZE", "384k"}, {"ZCOPY_THRESH", "8k"},
+    {"MM_SEG_SIZE", "32960"}, {"MM_FIFO_SIZE", "64"},
+};
+
+static uint8_t *bytes;
+static size_t pending;
+static bool has_written;
 
 static void must(ucs_status_t status)
 {
@@ -27,101 +37,145 @@ static void must(ucs_status_t status)
         errx(1, "%s", ucs_status_string(status));
 }
 
-static void await(void *request)
+static void on_sent(void *request, ucs_status_t status, void *user)
 {
-    ucs_status_t status;
-
-    if (!UCS_PTR_IS_PTR(request)) {
-        must(UCS_PTR_STATUS(request));
-        return;
-    }
-    while ((status = ucp_request_check_status(request)) == UCS_INPROGRESS)
-        ucp_worker_progress(worker);
-    ucp_request_free(request);
+    (void)user;
     must(status);
+    ucp_request_free(request);
+    pending--;
 }
 
-static void move(bool sends, void *buffer, size_t length)
+static void on_received(void *request, ucs_status_t status, const ucp_tag_recv_info_t *info,
+                        void *user)
 {
-    await(sends ? ucp_tag_send_nbx(peer, buffer, length, 0, &plain)
-                : ucp_tag_recv_nbx(worker, buffer, length, 0, 0, &plain));
+    (void)info;
+    on_sent(request, status, user);
 }
 
-static void join(int channel)
+static const ucp_request_param_t sending = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK,
+                                            .cb.send = on_sent},
+                                 receiving = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK,
+                                              .cb.recv = on_received};
+
+static void track(void *request)
 {
-    const ucp_params_t features = {.field_mask = UCP_PARAM_FIELD_FEATURES,
-                                   .features = UCP_FEATURE_TAG};
-    static char theirs[65536];
-    const ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
-                                    .address = (void *)theirs};
+    if (UCS_PTR_IS_PTR(request))
+        pending++;
+    else
+        must(UCS_PTR_STATUS(request));
+}
+
+static ucp_context_h open_context(const char *transports, const char *device, bool tuned)
+{
+    const ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
+                                 .features = UCP_FEATURE_TAG | UCP_FEATURE_RMA};
     ucp_context_h context;
-    ucp_address_t *ours;
-    size_t length;
+    ucp_config_t *config;
+    char first[32];
 
-    must(ucp_init(&features, NULL, &context));
-    must(ucp_worker_create(context, &(ucp_worker_params_t){0}, &worker));
-    must(ucp_worker_get_address(worker, &ours, &length));
-    if (write(channel, ours, length) < 0 || read(channel, theirs, sizeof(theirs)) <= 0)
-        errx(1, "cannot exchange addresses");
-    ucp_worker_release_address(worker, ours);
-    must(ucp_ep_create(worker, &params, &peer));
+    must(ucp_config_read(NULL, NULL, &config));
+    /* The plugin uses only the first. */
+    snprintf(first, sizeof(first), "%.*s", (int)strcspn(transports, ","), transports);
+    must(ucp_config_modify(config, "TLS", tuned ? first : transports));
+    must(ucp_config_modify(config, "NET_DEVICES", device));
+    for (size_t i = 0; tuned && i < sizeof(tuning) / sizeof(tuning[0]); i++)
+        ucp_config_modify(config, tuning[i][0], tuning[i][1]);
+    must(ucp_init(&params, config, &context));
+    ucp_config_release(config);
+    return context;
 }
 
-static double now(void)
+static void pack(uint8_t to[MAX_PACKED], const void *from, size_t length)
 {
-    struct timespec time;
-
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+    if (length > MAX_PACKED)
+        errx(1, "UCX's address or key is too long");
+    memcpy(to, from, length);
 }
 
-static double run_once(bool sends, uint64_t *words, size_t count, uint64_t serial)
+static void join(struct setup *setup, ucp_context_h context, size_t length)
 {
-    double start, seconds;
+    const ucp_mem_map_params_t range = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
+                                                      UCP_MEM_MAP_PARAM_FIELD_LENGTH,
+                                        .address = bytes,
+                                        .length = length};
+    struct card card = {.address = (uintptr_t)bytes};
+    const ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
+                                    .address = (void *)card.worker};
+    ucp_address_t *address;
+    ucp_mem_h memory;
+    size_t size;
+    void *key;
 
-    for (size_t i = 0; sends && i < count; i++)
-        words[i] = i + serial;
-    move(sends, NULL, 0);
-    move(!sends, NULL, 0);
-    start = now();
-    move(sends, words, count * sizeof(*words));
-    move(!sends, NULL, 0);
-    seconds = now() - start;
-    for (size_t i = 0; i < count; i++)
-        if (words[i] != i + serial)
-            errx(1, "wrong data");
-    return seconds;
+    must(ucp_worker_create(context, &(ucp_worker_params_t){0}, &setup->worker));
+    must(ucp_worker_get_address(setup->worker, &address, &size));
+    pack(card.worker, address, size);
+    ucp_worker_release_address(setup->worker, address);
+    must(ucp_mem_map(context, &range, &memory));
+    must(ucp_rkey_pack(context, memory, &key, &size));
+    pack(card.key, key, size);
+    ucp_rkey_buffer_release(key);
+    direct_swap(&card, sizeof(card));
+    must(ucp_ep_create(setup->worker, &params, &setup->peer));
+    must(ucp_ep_rkey_unpack(setup->peer, card.key, &setup->key));
+    setup->address = card.address;
 }
 
-static int compare(const void *a, const void *b)
+unsigned direct_open(const char *provider, const char *device, uint8_t *buffer, size_t length)
 {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+    unsigned count = sizeof(setups) / sizeof(setups[0]);
+
+    bytes = buffer;
+    for (unsigned i = 0; i < count; i++)
+        join(&setups[i], open_context(provider, device, i), length);
+    return count;
 }
 
-int main(int argc, char **argv)
+/* Nothing of UCX's outlasts the process. */
+void direct_close(void)
 {
-    size_t count = argc == 3 ? strtoull(argv[1], NULL, 10) / sizeof(uint64_t) : 0;
-    size_t runs = count ? strtoull(argv[2], NULL, 10) : 0;
-    int channel[2], status = 0;
-    uint64_t *words;
-    double *times;
-    pid_t child;
+}
 
-    if (!runs)
-        errx(2, "usage: direct_ucx BYTES RUNS");
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, channel) || (child = fork()) < 0)
-        err(1, "cannot start the receiver");
-    if (!(words = calloc(count, sizeof(*words))) ||
-        !(times = calloc(WARMUP + runs, sizeof(*times))))
-        err(1, "cannot allocate");
-    close(channel[!!child]);
-    join(channel[!child]);
-    for (size_t i = 0; i < WARMUP + runs; i++)
-        times[i] = run_once(child, words, count, i + 1);
-    qsort(times + WARMUP, runs, sizeof(*times), compare);
-    if (child && waitpid(child, &status, 0) == child && !status)
-        printf("%.1f\n", (double)(count * sizeof(*words)) / times[WARMUP + runs / 2] / 1e6);
-    free(words);
-    free(times);
-    return status != 0;
+const char *direct_use(unsigned setup)
+{
+    current = &setups[setup];
+    return current->name;
+}
+
+void direct_post(enum direct_op op, size_t offset, size_t length)
+{
+    uint64_t address = current->address + offset;
+    uint8_t *data = bytes + offset;
+
+    if (op == DIRECT_SEND)
+        track(ucp_tag_send_nbx(current->peer, data, length, DATA_TAG + offset, &sending));
+    else if (op == DIRECT_WRITE)
+        track(ucp_put_nbx(current->peer, data, length, address, current->key, &sending));
+    else if (op == DIRECT_READ)
+        track(ucp_get_nbx(current->peer, data, length, address, current->key, &sending));
+    else
+        track(ucp_tag_recv_nbx(current->worker, data, length, DATA_TAG + offset, UINT64_MAX,
+                               &receiving));
+    has_written |= op == DIRECT_WRITE;
+}
+
+void direct_drain(void)
+{
+    if (has_written)
+        track(ucp_ep_flush_nbx(current->peer, &sending));
+    has_written = false;
+    while (pending) {
+        ucp_worker_progress(current->worker);
+        direct_on_poll();
+    }
+}
+
+void direct_tell(void)
+{
+    track(ucp_tag_send_nbx(current->peer, NULL, 0, SIGNAL_TAG, &sending));
+}
+
+void direct_hear(void)
+{
+    track(ucp_tag_recv_nbx(current->worker, NULL, 0, SIGNAL_TAG, UINT64_MAX, &receiving));
+    direct_drain();
 }

@@ -78,11 +78,18 @@ static int open_cq(struct fanwire_ep *ep)
         return fi_cq_open(ep->domain, &attr, &ep->cq, NULL);
     }
     if (!fi_control(&ep->cq->fid, FI_GETWAIT, &fd) &&
-        ((ep->wait = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0 ||
-         epoll_ctl(worker->epoll, EPOLL_CTL_ADD, ep->wait,
-                   &(struct epoll_event){.events = EPOLLIN})))
+        (ep->wait = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0)
         return -errno;
     return 0;
+}
+
+/* Puts the queue's descriptor in the worker's epoll, or takes it out. */
+void lf_ep_set_watched(struct fanwire_ep *ep, bool watched)
+{
+    if (ep->wait >= 0 && ep->watched != watched &&
+        !epoll_ctl(ep->worker->epoll, watched ? EPOLL_CTL_ADD : EPOLL_CTL_DEL, ep->wait,
+                   &(struct epoll_event){.events = EPOLLIN}))
+        ep->watched = watched;
 }
 
 /* Makes the provider's endpoint. `partner` is its address vector, or the queue of its events. */
@@ -254,10 +261,9 @@ void lf_ep_stop(struct fanwire_ep *ep)
 {
     ep->peer_gone |= lf_gates_deserted(&ep->gates);
     lf_gates_close(&ep->gates, &ep->address);
-    if (ep->wait >= 0) {
-        epoll_ctl(ep->worker->epoll, EPOLL_CTL_DEL, ep->wait, NULL);
+    lf_ep_set_watched(ep, false);
+    if (ep->wait >= 0)
         close(ep->wait);
-    }
     if (ep->worker->traits.endpoint_keys)
         lf_deregister_all(ep);
     LF_CLOSE(ep->fid);

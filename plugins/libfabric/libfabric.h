@@ -74,10 +74,11 @@ struct lf_request {
     uint8_t *data;
     size_t length;
     void *descriptor;
-    struct lf_buffer *buffer; /* that holds `data`, if it is ours */
-    uint64_t key, address;    /* the tag of a bulk is in `key` */
-    struct fanwire_op *op;    /* that has yet to be reported */
-    fanwire_status status;    /* of `op` */
+    struct lf_buffer *buffer;  /* that holds `data`, if it is ours */
+    uint64_t key, address;     /* the tag of a bulk is in `key` */
+    struct lf_request *joined; /* the next bulk that travels with this one, and is in no queue */
+    struct fanwire_op *op;     /* that has yet to be reported */
+    fanwire_status status;     /* of `op` */
 };
 
 STAILQ_HEAD(lf_requests, lf_request);
@@ -93,26 +94,30 @@ struct lf_output {
     uint32_t sequence;
     uint32_t charged, consumed; /* credits used, and got back */
     uint32_t bulks;
-    unsigned posted; /* requests in the provider's hands */
+    struct lf_request *last_bulk;
+    unsigned open_bulks; /* that `open` announces */
+    unsigned posted;     /* requests in the provider's hands */
     unsigned bulks_pending;
     bool signalling;              /* `signal` is in use */
     bool refused, worth_retrying; /* a post got FANWIRE_AGAIN; something has been freed since */
 };
 
 struct lf_arrival {
-    struct lf_request message, bulk;
+    struct lf_request message;
     uint32_t offset; /* of the next record */
+    uint32_t credits;
     bool has_notice; /* whose writer waits to hear that it has been raised */
 };
 
 struct lf_input {
     struct lf_arrival slots[LF_RECEIVES];
-    struct lf_requests queue;  /* for the provider to take */
-    struct lf_requests posted; /* in the order in which they will be filled */
-    struct lf_requests ready;  /* messages that have been checked */
+    struct lf_request bulks[LF_WINDOW]; /* a ring, which the credits keep from overflowing */
+    struct lf_requests queue;           /* for the provider to take */
+    struct lf_requests posted;          /* in the order in which they will be filled */
+    struct lf_requests ready;           /* messages that have been checked */
     uint32_t sequence;
     uint32_t arrived, consumed, reported; /* credits */
-    uint32_t bulks;
+    uint32_t bulks_admitted, bulks_delivered;
     unsigned bulks_pending;
     uint64_t frames;
     bool news_wanted;
@@ -154,7 +159,9 @@ struct fanwire_ep {
     struct fid_domain *domain; /* the worker's, or one of its own */
     struct fid_av *av;
     struct fid_cq *cq;
-    int wait; /* a copy of the queue's descriptor, in the worker's epoll; or -1 */
+    int wait;        /* a copy of the queue's descriptor, or -1 */
+    bool watched;    /* that is in the worker's epoll */
+    unsigned streak; /* bulks that have completed since the worker was armed */
     struct lf_gates gates;
     struct fid_pep *listener; /* these two only where endpoints are connected */
     struct fid_eq *eq;
@@ -167,6 +174,8 @@ struct fanwire_ep {
     struct lf_input in;
     struct lf_watch watch;
     SLIST_HEAD(, lf_buffer) buffers, spare_stages;
+    uint8_t *uncut; /* what is left of a huge page, for more stages */
+    size_t uncut_size;
     LIST_HEAD(, lf_binding) bindings;
 
     fanwire_status status;
@@ -250,6 +259,7 @@ fanwire_status lf_ep_create(struct fanwire_worker *worker, void *user, struct fa
 fanwire_status lf_ep_connect(struct fanwire_ep *ep, const struct fanwire_blob *peer,
                              enum fanwire_role role, const uint8_t token[FANWIRE_TOKEN_SIZE]);
 int lf_ep_open(struct fanwire_ep *ep, struct fi_info *info, struct fid *partner);
+void lf_ep_set_watched(struct fanwire_ep *ep, bool watched);
 bool lf_ep_enter(struct fanwire_ep *ep);
 void lf_ep_greeted(struct fanwire_ep *ep);
 void lf_ep_fail(struct fanwire_ep *ep, fanwire_status status, const char *format, ...)

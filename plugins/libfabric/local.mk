@@ -1,4 +1,4 @@
-EXTRA_DIST += tests/system/libfabric.sh tests/system/libfabric_verbs.sh
+EXTRA_DIST += contrib/bench/overhead tests/system/libfabric.sh tests/system/libfabric_verbs.sh
 
 if WITH_LIBFABRIC
 LIBFABRIC_FLAGS = $(AM_CFLAGS) $(LIBFABRIC_CFLAGS)
@@ -7,6 +7,7 @@ LIBFABRIC_FLAGS = $(AM_CFLAGS) $(LIBFABRIC_CFLAGS)
 plugin_LTLIBRARIES += plugins/libfanwire_libfabric.la
 plugins_libfanwire_libfabric_la_SOURCES = plugins/common/descriptors.c \
 	plugins/common/descriptors.h plugins/common/guarded_load.c plugins/common/guarded_load.h \
+	plugins/common/hash.h \
 	plugins/libfabric/connection.c plugins/libfabric/device.c plugins/libfabric/endpoint.c \
 	plugins/libfabric/gate.c plugins/libfabric/gate.h plugins/libfabric/libfabric.h \
 	plugins/libfabric/memory.c plugins/libfabric/policy.c plugins/libfabric/policy.h \
@@ -17,12 +18,14 @@ plugins_libfanwire_libfabric_la_CFLAGS = $(LIBFABRIC_FLAGS)
 plugins_libfanwire_libfabric_la_LDFLAGS = $(MODULE_FLAGS)
 
 noinst_PROGRAMS += contrib/bench/direct_libfabric
+contrib_bench_direct_libfabric_SOURCES = contrib/bench/direct.h contrib/bench/direct_compare.c \
+	contrib/bench/direct_libfabric.c
 contrib_bench_direct_libfabric_CFLAGS = $(LIBFABRIC_FLAGS)
-contrib_bench_direct_libfabric_LDADD = $(LIBFABRIC_LIBS)
+contrib_bench_direct_libfabric_LDADD = libfanwire.la $(LIBFABRIC_LIBS)
 
 if HAVE_CMOCKA
-LIBFABRIC_UNIT_TESTS = tests/unit/libfabric_guard tests/unit/libfabric_memory \
-	tests/unit/libfabric_policy tests/unit/libfabric_wire
+LIBFABRIC_UNIT_TESTS = tests/unit/libfabric_guard tests/unit/libfabric_live \
+	tests/unit/libfabric_memory tests/unit/libfabric_policy tests/unit/libfabric_wire
 check_PROGRAMS += $(LIBFABRIC_UNIT_TESTS)
 TESTS += $(LIBFABRIC_UNIT_TESTS) tests/system/libfabric.sh tests/system/libfabric_verbs.sh
 
@@ -30,6 +33,11 @@ tests_unit_libfabric_guard_SOURCES = tests/unit/libfabric_guard.c plugins/common
 	plugins/common/guarded_load.c
 tests_unit_libfabric_guard_CFLAGS = $(AM_CFLAGS) $(CMOCKA_CFLAGS)
 tests_unit_libfabric_guard_LDADD = $(CMOCKA_LIBS)
+
+tests_unit_libfabric_live_CPPFLAGS = $(AM_CPPFLAGS) \
+	-DLIBRARY='"$(abs_builddir)/plugins/.libs/libfanwire_libfabric.so"'
+tests_unit_libfabric_live_CFLAGS = $(LIBFABRIC_FLAGS) $(CMOCKA_CFLAGS)
+tests_unit_libfabric_live_LDADD = $(CMOCKA_LIBS)
 
 tests_unit_libfabric_memory_SOURCES = tests/unit/libfabric_memory.c plugins/libfabric/memory.c \
 	plugins/libfabric/policy.c plugins/libfabric/wire.c

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+enum { HUGE_PAGE = 2 << 20 };
+
 static fanwire_status no_memory(const struct fanwire_worker *worker, const char *what)
 {
     return worker->host->fail(worker->host, FANWIRE_ERR_NO_MEMORY, "no memory for %s", what);
@@ -41,24 +43,45 @@ bool lf_registrations_are_cached(struct fanwire_worker *worker)
     return !distinct;
 }
 
-fanwire_status lf_buffer_new(struct fanwire_ep *ep, size_t size, struct lf_buffer **out)
+static uint8_t *map(size_t size)
+{
+    void *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    return bytes == MAP_FAILED ? NULL : bytes;
+}
+
+static uint8_t *map_huge_page(void)
+{
+    uint8_t *bytes = map(2 * HUGE_PAGE);
+    size_t lead = -(uintptr_t)bytes % HUGE_PAGE;
+
+    if (!bytes)
+        return NULL;
+    if (lead)
+        munmap(bytes, lead);
+    munmap(bytes + lead + HUGE_PAGE, HUGE_PAGE - lead);
+    madvise(bytes + lead, HUGE_PAGE, MADV_HUGEPAGE);
+    return bytes + lead;
+}
+
+/* Takes over `bytes`, which is NULL if it could not be mapped. */
+static fanwire_status adopt(struct fanwire_ep *ep, uint8_t *bytes, size_t size,
+                            struct lf_buffer **out)
 {
     struct fanwire_worker *worker = ep->worker;
-    struct lf_buffer *buffer = calloc(1, sizeof(*buffer));
+    struct lf_buffer *buffer = bytes ? calloc(1, sizeof(*buffer)) : NULL;
     int result = 0;
 
-    if (!buffer || (buffer->bytes = mmap(NULL, size, PROT_READ | PROT_WRITE,
-                                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) == MAP_FAILED) {
+    if (buffer && worker->traits.local_keys)
+        result = register_range(worker, ep, bytes, size, FI_SEND | FI_RECV, &buffer->mr);
+    if (!buffer || result) {
+        if (bytes)
+            munmap(bytes, size);
         free(buffer);
-        return no_memory(worker, "a buffer");
+        return result ? lf_refused(worker, "register a buffer", result)
+                      : no_memory(worker, "a buffer");
     }
-    if (worker->traits.local_keys)
-        result = register_range(worker, ep, buffer->bytes, size, FI_SEND | FI_RECV, &buffer->mr);
-    if (result) {
-        munmap(buffer->bytes, size);
-        free(buffer);
-        return lf_refused(worker, "register a buffer", result);
-    }
+    buffer->bytes = bytes;
     buffer->size = size;
     buffer->descriptor = buffer->mr ? fi_mr_desc(buffer->mr) : NULL;
     SLIST_INSERT_HEAD(&ep->buffers, buffer, all);
@@ -66,16 +89,39 @@ fanwire_status lf_buffer_new(struct fanwire_ep *ep, size_t size, struct lf_buffe
     return FANWIRE_OK;
 }
 
+fanwire_status lf_buffer_new(struct fanwire_ep *ep, size_t size, struct lf_buffer **out)
+{
+    return adopt(ep, map(size), size, out);
+}
+
+/*
+ * A peer that copies from our memory pins it page by page first, which on small pages takes nearly
+ * as long as the copy. So those stages are cut from huge ones.
+ */
+static fanwire_status stage_new(struct fanwire_ep *ep, struct lf_buffer **out)
+{
+    size_t size = ep->worker->traits.max_payload;
+
+    if (!(ep->worker->traits.provider->quirks & LF_SHARED_MEMORY) || HUGE_PAGE % size)
+        return lf_buffer_new(ep, size, out);
+    if (!ep->uncut_size && (ep->uncut = map_huge_page()))
+        ep->uncut_size = HUGE_PAGE;
+    if (!ep->uncut_size)
+        return no_memory(ep->worker, "a buffer");
+    ep->uncut_size -= size;
+    return adopt(ep, ep->uncut + ep->uncut_size, size, out);
+}
+
 /* Points a bulk at a buffer of ours. */
 fanwire_status lf_stage_take(struct fanwire_ep *ep, struct lf_request *request)
 {
     struct lf_buffer *stage = SLIST_FIRST(&ep->spare_stages);
-    fanwire_status status;
+    fanwire_status status = stage ? FANWIRE_OK : stage_new(ep, &stage);
 
-    if (stage)
-        SLIST_REMOVE_HEAD(&ep->spare_stages, spare);
-    else if ((status = lf_buffer_new(ep, ep->worker->traits.max_payload, &stage)))
+    if (!stage)
         return status;
+    if (stage == SLIST_FIRST(&ep->spare_stages))
+        SLIST_REMOVE_HEAD(&ep->spare_stages, spare);
     request->buffer = stage;
     request->data = stage->bytes;
     request->descriptor = stage->descriptor;
@@ -105,6 +151,8 @@ void lf_free_buffers(struct fanwire_ep *ep)
             munmap(buffer->bytes, buffer->size);
         free(buffer);
     }
+    if (ep->uncut_size)
+        munmap(ep->uncut, ep->uncut_size);
 }
 
 /* The registration through which `ep` reaches the memory; made now if there is none. */

@@ -1,5 +1,7 @@
 #include "policy.h"
 
+#include "plugins/common/hash.h"
+
 #include <endian.h>
 #include <netinet/in.h>
 #include <rdma/fi_errno.h>
@@ -183,22 +185,22 @@ struct lf_traits lf_traits_of(const struct fi_info *info, bool fenced)
         .key_mask = key_size && key_size < 8 ? (UINT64_C(1) << 8 * key_size) - 1 : UINT64_MAX,
     };
     uint32_t bulk = traits.stage_sends ? STAGED_PAYLOAD : BULK_PAYLOAD;
+    size_t parts = MIN(info->tx_attr->iov_limit, info->rx_attr->iov_limit);
     bool has_bulks = !traits.native && (!traits.connected || traits.one_receive);
 
+    traits.max_joined =
+        traits.one_receive && !traits.stage_sends && parts >= LF_MAX_JOINED ? LF_MAX_JOINED : 1;
     traits.max_payload = has_bulks ? MIN(bulk, traits.max_transfer) : traits.max_inline;
     return traits;
 }
 
-/* FNV-1a. A fabric is named for its IP subnet, its InfiniBand subnet or its provider. */
+/* A fabric is named for its IP subnet, its InfiniBand subnet or its provider. */
 static uint64_t network_of(const struct fi_info *info)
 {
-    uint64_t hash = 0xcbf29ce484222325;
     char text[2 * LF_NAME_SIZE];
 
     snprintf(text, sizeof(text), "%s %s", info->fabric_attr->prov_name, info->fabric_attr->name);
-    for (const char *c = text; *c; c++)
-        hash = (hash ^ (uint8_t)*c) * 0x100000001b3;
-    return hash;
+    return hash_add(HASH_START, text, strlen(text));
 }
 
 static void describe_adapter(const struct fid_nic *nic, struct lf_description *out)

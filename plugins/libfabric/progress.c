@@ -12,6 +12,7 @@ enum {
     LONGEST_NAP = 16000000,
     NAPS_PER_IDLE_TIME = 64,
     STREAMING_TIME = 500000,
+    LONG_STREAK = 4,
 };
 
 static void note_error(struct fanwire_ep *ep, const struct fi_cq_err_entry *entry)
@@ -41,20 +42,38 @@ static bool read_error(struct fanwire_ep *ep)
     return true;
 }
 
+static void note_bulks(struct lf_request *first, size_t length)
+{
+    struct fanwire_ep *ep = first->ep;
+    size_t expected = 0;
+
+    for (const struct lf_request *it = first; it; it = it->joined)
+        expected += it->length;
+    if (length != expected) {
+        lf_ep_fail(ep, FANWIRE_ERR_PROTOCOL, "the peer sent a short payload");
+        return;
+    }
+    for (struct lf_request *it = first; it; it = it->joined) {
+        it->finished = true;
+        ep->in.bulks_pending--;
+    }
+}
+
 static void note_completion(const struct fi_cq_msg_entry *entry)
 {
     struct lf_request *request = entry->op_context;
 
+    /* Each packet would go on waking every epoll above the queue's, with nobody asleep on them. */
+    if ((request->job == LF_SEND_BULK || request->job == LF_RECEIVE_BULK) &&
+        ++request->ep->streak == LONG_STREAK)
+        lf_ep_set_watched(request->ep, false);
     if (request->job == LF_RECEIVE) {
         request->length = MIN(entry->len, request->ep->worker->traits.message_size);
         request->finished = true;
-    } else if (request->job != LF_RECEIVE_BULK) {
-        lf_sent(request);
-    } else if (entry->len == request->length) {
-        request->finished = true;
-        request->ep->in.bulks_pending--;
+    } else if (request->job == LF_RECEIVE_BULK) {
+        note_bulks(request, entry->len);
     } else {
-        lf_ep_fail(request->ep, FANWIRE_ERR_PROTOCOL, "the peer sent a short payload");
+        lf_sent(request);
     }
 }
 
@@ -120,14 +139,34 @@ static bool is_ending(const struct fanwire_ep *ep)
     return ep->state == LF_FAILING || ep->state == LF_CLOSING;
 }
 
+/* Returns false if the provider had nothing. */
+static bool take_in(struct fanwire_ep *ep, struct lf_batch *batch)
+{
+    bool any = harvest(ep);
+
+    lf_admit(ep);
+    lf_report_output(ep, batch);
+    report_input(ep, batch);
+    lf_flush_input(ep);
+    return any;
+}
+
+/*
+ * A stream yields one message for each look. Amid bulks the host had better see all that wait, so
+ * that its answers can be joined; at other times the last, empty look would only add latency.
+ */
+static bool is_worth_another_look(const struct fanwire_ep *ep, const struct lf_batch *batch)
+{
+    return ep->worker->traits.one_receive && ep->streak && !ep->in.bulks_pending &&
+           lf_has_room(batch);
+}
+
 static void take_turn(struct fanwire_ep *ep, struct lf_batch *batch)
 {
     if (lf_is_up(ep)) {
-        harvest(ep);
-        lf_admit(ep);
-        lf_report_output(ep, batch);
-        report_input(ep, batch);
-        lf_flush_input(ep);
+        for (int looks = 1;
+             take_in(ep, batch) && looks < LF_WINDOW && is_worth_another_look(ep, batch);)
+            looks++;
         lf_advance_output(ep);
         lf_watch(ep);
     }
@@ -165,7 +204,7 @@ static bool has_events(const struct fanwire_ep *ep)
 /* Nothing tells when a provider will take what it has refused, or how its connecting is going. */
 static bool needs_polling(const struct fanwire_ep *ep)
 {
-    return ep->wait < 0 || ep->state == LF_CONNECTING || !ep->can_send ||
+    return !ep->watched || ep->state == LF_CONNECTING || !ep->can_send ||
            !STAILQ_EMPTY(&ep->out.queue) || lf_has_receives_to_post(ep);
 }
 
@@ -226,8 +265,11 @@ bool lf_arm(struct fanwire_worker *worker, int *fd)
     TAILQ_FOREACH (ep, &worker->endpoints, link) {
         if (!can_sleep(ep))
             return false;
-        if (lf_is_up(ep))
-            time = MIN(time, wake_time(ep));
+        if (!lf_is_up(ep))
+            continue;
+        ep->streak = 0;
+        lf_ep_set_watched(ep, true);
+        time = MIN(time, wake_time(ep));
     }
     set_timer(worker, time);
     return true;

@@ -46,8 +46,16 @@ static bool read_record(const struct lf_request *message, uint32_t *offset,
     return size;
 }
 
-static bool admit_records(struct lf_input *in, const struct lf_request *message)
+/* Returns false if the peer had no credit. */
+static bool charge(struct lf_input *in, struct lf_arrival *slot)
 {
+    slot->credits++;
+    return in->arrived++ - in->consumed < LF_WINDOW;
+}
+
+static bool admit_records(struct lf_input *in, struct lf_arrival *slot)
+{
+    const struct lf_request *message = &slot->message;
     struct lf_record record;
     uint32_t offset = LF_PREFIX_SIZE;
 
@@ -56,7 +64,7 @@ static bool admit_records(struct lf_input *in, const struct lf_request *message)
             return false;
         in->frames += !record.is_notice;
     } while (offset < message->length);
-    return true;
+    return charge(in, slot);
 }
 
 /* The host's memory is not registered, so it will do only for a provider that does not ask. */
@@ -70,26 +78,38 @@ static void *hold(const struct fanwire_ep *ep, const struct fanwire_frame *frame
     return host->hold(host, ep->user, frame, ep->in.frames);
 }
 
-static bool admit_bulk(struct fanwire_ep *ep, struct lf_arrival *slot)
+static struct lf_request *expect_bulk(struct fanwire_ep *ep, const struct fanwire_frame *frame)
+{
+    struct lf_input *in = &ep->in;
+    struct lf_request *bulk = &in->bulks[in->bulks_admitted % LF_WINDOW];
+
+    *bulk = (struct lf_request){.ep = ep, .job = LF_RECEIVE_BULK, .length = frame->payload_length};
+    bulk->key = lf_bulk_tag(ep, in->bulks_admitted++);
+    if (!(bulk->data = hold(ep, frame)) && lf_stage_take(ep, bulk))
+        lf_ep_fail(ep, FANWIRE_ERR_NO_MEMORY,
+                   "no memory for a frame; the memlock limit may be too low (`ulimit -l`)");
+    in->frames++;
+    in->bulks_pending++;
+    return bulk;
+}
+
+/* On a stream the payloads follow at once, so their receive goes ahead of any other. */
+static bool admit_bulks(struct fanwire_ep *ep, struct lf_arrival *slot)
 {
     const struct lf_traits *traits = &ep->worker->traits;
-    struct lf_request *bulk = &slot->bulk;
+    struct lf_request *first, **next = &first;
     struct lf_record record;
     uint32_t offset = LF_PREFIX_SIZE;
 
-    if (!read_record(&slot->message, &offset, &record) || offset != slot->message.length ||
-        record.frame.payload_length <= traits->max_inline ||
-        record.frame.payload_length > traits->max_payload)
-        return false;
-    *bulk = (struct lf_request){.ep = ep, .job = LF_RECEIVE_BULK};
-    bulk->length = record.frame.payload_length;
-    bulk->key = lf_bulk_tag(ep, ep->in.bulks++);
-    if (!(bulk->data = hold(ep, &record.frame)) && lf_stage_take(ep, bulk))
-        lf_ep_fail(ep, FANWIRE_ERR_NO_MEMORY,
-                   "no memory for a frame; the memlock limit may be too low (`ulimit -l`)");
-    ep->in.frames++;
-    ep->in.bulks_pending++;
-    STAILQ_INSERT_HEAD(&ep->in.queue, bulk, link);
+    do {
+        if (!read_record(&slot->message, &offset, &record) || slot->credits == traits->max_joined ||
+            !charge(&ep->in, slot) || record.frame.payload_length <= traits->max_inline ||
+            record.frame.payload_length > traits->max_payload)
+            return false;
+        *next = expect_bulk(ep, &record.frame);
+        next = &(*next)->joined;
+    } while (offset < slot->message.length);
+    STAILQ_INSERT_HEAD(&ep->in.queue, first, link);
     return true;
 }
 
@@ -119,12 +139,13 @@ static bool admit(struct fanwire_ep *ep, struct lf_request *message)
         return false;
     message->kind = prefix.kind;
     if (prefix.kind == LF_RECORDS || prefix.kind == LF_BULK) {
-        if (in->arrived++ - in->consumed == LF_WINDOW ||
-            !(prefix.kind == LF_BULK ? admit_bulk(ep, slot_of(message))
-                                     : admit_records(in, message)))
+        struct lf_arrival *slot = slot_of(message);
+
+        slot->offset = LF_PREFIX_SIZE;
+        slot->credits = 0;
+        slot->has_notice = false;
+        if (!(prefix.kind == LF_BULK ? admit_bulks(ep, slot) : admit_records(in, slot)))
             return false;
-        slot_of(message)->offset = LF_PREFIX_SIZE;
-        slot_of(message)->has_notice = false;
         STAILQ_INSERT_TAIL(&in->ready, message, link);
         return true;
     }
@@ -172,6 +193,16 @@ static void place(const struct fanwire_ep *ep, const struct fanwire_frame *frame
     }
 }
 
+static void deliver_bulk(struct fanwire_ep *ep, const struct fanwire_frame *frame)
+{
+    struct lf_request *bulk = &ep->in.bulks[ep->in.bulks_delivered++ % LF_WINDOW];
+
+    if (!bulk->buffer)
+        return;
+    place(ep, frame, bulk->data);
+    lf_stage_return(bulk);
+}
+
 static void deliver_record(struct fanwire_ep *ep, struct lf_arrival *slot, struct lf_batch *batch)
 {
     struct lf_record record;
@@ -183,20 +214,20 @@ static void deliver_record(struct fanwire_ep *ep, struct lf_arrival *slot, struc
         slot->has_notice = true;
         return;
     }
-    if (slot->message.kind == LF_RECORDS) {
+    if (slot->message.kind == LF_RECORDS)
         place(ep, &record.frame, record.payload);
-    } else if (slot->bulk.buffer) {
-        place(ep, &record.frame, slot->bulk.data);
-        lf_stage_return(&slot->bulk);
-    }
+    else
+        deliver_bulk(ep, &record.frame);
     lf_report(batch, ep, FANWIRE_EVENT_RECEIVED, FANWIRE_OK)->frame = record.frame;
 }
 
 static bool can_deliver(const struct fanwire_ep *ep)
 {
-    struct lf_request *first = STAILQ_FIRST(&ep->in.ready);
+    const struct lf_input *in = &ep->in;
+    const struct lf_request *first = STAILQ_FIRST(&in->ready);
 
-    return first && (first->kind == LF_RECORDS || slot_of(first)->bulk.finished);
+    return first &&
+           (first->kind == LF_RECORDS || in->bulks[in->bulks_delivered % LF_WINDOW].finished);
 }
 
 void lf_deliver(struct fanwire_ep *ep, struct lf_batch *batch)
@@ -209,7 +240,7 @@ void lf_deliver(struct fanwire_ep *ep, struct lf_batch *batch)
         deliver_record(ep, slot, batch);
         if (slot->offset == slot->message.length) {
             recycle(in, lf_take(&in->ready));
-            in->consumed++;
+            in->consumed += slot->credits;
             in->news_wanted |= slot->has_notice;
         }
     }

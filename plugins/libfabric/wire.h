@@ -12,10 +12,9 @@ enum {
 };
 
 enum lf_kind {
-    /* These two use up a credit. */
-    LF_RECORDS, /* frames and notices */
-    LF_BULK,    /* one frame, whose payload is sent apart */
-    /* These are the signals. */
+    LF_RECORDS, /* frames and notices, for one credit */
+    LF_BULK,    /* frames, for a credit each, whose payloads follow as one message */
+    /* These are the signals, which are free. */
     LF_HELLO, /* the token */
     LF_NEWS,  /* nothing but the counts */
     LF_PING,  /* asks for news */

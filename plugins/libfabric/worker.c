@@ -104,8 +104,17 @@ void lf_worker_free(struct fanwire_worker *worker)
     free(worker);
 }
 
+/* Every endpoint has a queue of its own, so these two are of any one that is open. */
 static void *native(struct fanwire_worker *worker, const char *type)
 {
+    const struct fanwire_ep *ep;
+
+    TAILQ_FOREACH (ep, &worker->endpoints, link) {
+        if (ep->cq && !strcmp(type, "fid_cq"))
+            return ep->cq;
+        if (ep->fid && !strcmp(type, "fid_ep"))
+            return ep->fid;
+    }
     if (!strcmp(type, "fid_fabric"))
         return worker->fabric;
     return strcmp(type, "fid_domain") ? NULL : worker->domain;

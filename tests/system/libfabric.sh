@@ -59,6 +59,12 @@ test_no_provider_is_explained() {
     says 'no provider has reliable endpoints with RMA.*FI_PROVIDER'
 }
 
+test_a_tiny_memlock_limit_is_explained_without_a_warning() {
+    fails_with 1 prlimit --memlock=32768 unshare --map-user=1 fanwire run -n 1 -- fanwire perf mcast -s 1
+    says 'within 32 KiB of locked memory; raise the memlock limit'
+    never_says 'libibverbs: Warning'
+}
+
 test_multicast() {
     local device
     for device in lo:tcp shm; do

@@ -57,6 +57,7 @@ static void using_it_leaves_the_c_library_and_the_signal_stack_alone(void **stat
     assert_int_equal(count, 3);
     assert_int_equal(plugin->open(&host, "lo", &worker), FANWIRE_OK);
     assert_non_null(plugin->native(worker, "ucp_context"));
+    assert_null(plugin->native(worker, "ucp_worker"));
     assert_non_null(dlopen("libucs.so.0", RTLD_NOW | RTLD_NOLOAD));
     for (size_t i = 0; i < NAMES; i++)
         assert_memory_equal(dlsym(libc, names[i]), code[i], PROLOGUE);
