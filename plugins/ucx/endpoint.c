@@ -88,6 +88,7 @@ fanwire_status ucx_ep_create(struct fanwire_worker *worker, void *user, struct f
         free(ep);
         return status;
     }
+    TAILQ_INSERT_TAIL(&worker->all, ep, sibling);
     TAILQ_INSERT_TAIL(&worker->awake, ep, link);
     *out = ep;
     return FANWIRE_OK;
@@ -114,7 +115,37 @@ static void on_error(void *ep, ucp_ep_h handle, ucs_status_t status)
     ucx_ep_break(ep, status);
 }
 
-/* UCX takes posts while it is still connecting, so both roles are ready at once. */
+/*
+ * The first frame makes UCP ask for the peer's name for the endpoint. If that request or
+ * its reply has to wait for a socket, and the socket fails, UCX 1.13 aborts. A flush sends nothing,
+ * and ends when the socket is connected, after which neither waits: the two ends share that socket,
+ * and it is still empty. So the active side posts only after one.
+ */
+static void await_socket(struct fanwire_ep *ep)
+{
+    void *request = ucx.ucp_ep_flush_nbx(ep->handle, &(ucp_request_param_t){0});
+
+    if (UCS_PTR_IS_ERR(request))
+        ucx_ep_break(ep, UCS_PTR_STATUS(request));
+    else
+        ep->dialling = request;
+}
+
+static bool is_dialling(struct fanwire_ep *ep)
+{
+    ucs_status_t status;
+
+    if (!ep->dialling)
+        return false;
+    if ((status = ucx.ucp_request_check_status(ep->dialling)) == UCS_INPROGRESS)
+        return true;
+    ucx.ucp_request_free(ep->dialling);
+    ep->dialling = NULL;
+    if (status)
+        ucx_ep_break(ep, status);
+    return false;
+}
+
 fanwire_status ucx_ep_connect(struct fanwire_ep *ep, const struct fanwire_blob *peer,
                               enum fanwire_role role, const uint8_t token[FANWIRE_TOKEN_SIZE])
 {
@@ -131,7 +162,6 @@ fanwire_status ucx_ep_connect(struct fanwire_ep *ep, const struct fanwire_blob *
     ucp_ep_h handle;
     ucs_status_t status;
 
-    (void)role;
     if (!params.address)
         return host->fail(host, FANWIRE_ERR_PROTOCOL, "the peer's address is malformed");
     if (transport != ep->worker->transport->id)
@@ -145,6 +175,8 @@ fanwire_status ucx_ep_connect(struct fanwire_ep *ep, const struct fanwire_blob *
     ep->handle = handle;
     ep->tag = ucx_tag_of(token);
     ep->state = UCX_CONNECTING;
+    if (role == FANWIRE_ACTIVE && ep->worker->transport->is_socket)
+        await_socket(ep);
     return FANWIRE_OK;
 }
 
@@ -159,24 +191,29 @@ void ucx_ep_close(struct fanwire_ep *ep)
     ep->close_deadline = milliseconds() + CANCEL_MS;
     if (!ep->handle)
         return;
-    /* Over shared memory, UCX notices only the end of the peer's process. */
-    if (!ep->failure)
+    /*
+     * Over shared memory, UCX notices only the end of the peer's process. A socket's end it sees,
+     * and there a goodbye must not start a wire-up.
+     */
+    if (!ep->failure && (ep->received || !ep->worker->transport->is_socket))
         ucx_signal(ep, UCX_GOODBYE, ep->goodbye, 0);
     request = ucx.ucp_ep_close_nbx(ep->handle, &force);
     ep->close_request = UCS_PTR_IS_PTR(request) ? request : NULL;
 }
 
-static bool is_cancelling(const struct fanwire_ep *ep)
+static bool is_cancelling(struct fanwire_ep *ep)
 {
     return (ep->close_request &&
             ucx.ucp_request_check_status(ep->close_request) == UCS_INPROGRESS) ||
-           ucx_posts_busy(ep) || ucx_arrivals_busy(ep);
+           is_dialling(ep) || ucx_posts_busy(ep) || ucx_arrivals_busy(ep);
 }
 
 static void fence(struct fanwire_ep *ep)
 {
     if (ep->close_request)
         ucx.ucp_request_free(ep->close_request);
+    if (ep->dialling)
+        ucx.ucp_request_free(ep->dialling);
     ucx_posts_abandon(ep);
     ucx_arrivals_abandon(ep);
     /* Closing it is not enough while a child of the host has a copy. */
@@ -186,21 +223,41 @@ static void fence(struct fanwire_ep *ep)
     ucx_arrivals_drop_frames(ep);
 }
 
+static void report_connected(struct fanwire_ep *ep)
+{
+    if (ep->state != UCX_CONNECTING || !ucx_has_room(ep->worker) || is_dialling(ep) || ep->failure)
+        return;
+    ucx_raise(ep, FANWIRE_EVENT_CONNECTED, FANWIRE_OK);
+    ep->state = UCX_READY;
+}
+
 static void report(struct fanwire_ep *ep)
 {
+    report_connected(ep);
     ucx_arrivals_report(ep);
     ucx_posts_report(ep);
-    if (ep->failure && ep->state == UCX_READY && ucx_has_room(ep->worker)) {
+    if (ep->failure && (ep->state == UCX_READY || ep->state == UCX_CONNECTING) &&
+        ucx_has_room(ep->worker)) {
         ucx_raise(ep, FANWIRE_EVENT_FAILED, ep->failure)->reason = ep->reason;
         ep->state = UCX_FAILED;
     }
 }
 
+/*
+ * A socket's requests are cancelled at once, but it stays open for input. UCX 1.13 would go on to
+ * answer the peer's wire-up through an endpoint of its own, or to send, and crashes in either.
+ */
+static bool is_winding_down(struct fanwire_ep *ep)
+{
+    return !ep->worker->transport->is_socket &&
+           (ucx.ucp_worker_progress(ep->engine) || is_cancelling(ep)) &&
+           milliseconds() < ep->close_deadline;
+}
+
 static void poll_closing(struct fanwire_ep *ep)
 {
     if (ep->engine) {
-        if ((ucx.ucp_worker_progress(ep->engine) || is_cancelling(ep)) &&
-            milliseconds() < ep->close_deadline)
+        if (is_winding_down(ep))
             return;
         if (is_cancelling(ep))
             ep->worker->host->log(ep->worker->host, FANWIRE_LOG_DEBUG,
@@ -211,6 +268,7 @@ static void poll_closing(struct fanwire_ep *ep)
     if (!ucx_has_room(ep->worker))
         return;
     ucx_raise(ep, FANWIRE_EVENT_CLOSED, FANWIRE_OK);
+    TAILQ_REMOVE(&ep->worker->all, ep, sibling);
     TAILQ_REMOVE(&ep->worker->awake, ep, link);
     free(ep);
 }
@@ -225,10 +283,7 @@ void ucx_ep_poll(struct fanwire_ep *ep)
         poll_closing(ep);
         return;
     }
-    if (ep->state == UCX_CONNECTING) {
-        ucx_raise(ep, FANWIRE_EVENT_CONNECTED, FANWIRE_OK);
-        ep->state = UCX_READY;
-    }
+    report_connected(ep);
     /* What waits goes first: leaving the rest with UCX is what holds the sender back. */
     ucx_arrivals_report(ep);
     for (bool moved = true; moved && worker->next_event == start && rounds < PROGRESS_ROUNDS;) {

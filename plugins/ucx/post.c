@@ -10,6 +10,8 @@ enum {
 
 static const ucp_request_param_t plain,
     eager = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = UCP_AM_SEND_FLAG_EAGER},
+    opening = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+               .flags = UCP_AM_SEND_FLAG_EAGER | UCP_AM_SEND_FLAG_REPLY},
     offer = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = UCP_AM_SEND_FLAG_RNDV};
 
 static bool is_full(const struct fanwire_ep *ep)
@@ -106,8 +108,22 @@ static fanwire_status track(struct fanwire_ep *ep, struct ucx_post *post, struct
     return FANWIRE_PENDING;
 }
 
+/*
+ * A frame that can be replied to needs UCP's wire-up, which so happens while the socket is empty.
+ * Otherwise it would start only when the socket is first full, and wait there; see await_socket.
+ */
+static const ucp_request_param_t *manner_of(const struct fanwire_ep *ep, size_t length)
+{
+    const struct ucx_transport *transport = ep->worker->transport;
+
+    if (transport->is_socket && !ep->sent)
+        return &opening;
+    return length < transport->rendezvous ? &eager : &offer;
+}
+
 fanwire_status ucx_send(struct fanwire_ep *ep, struct fanwire_op *op)
 {
+    const ucp_request_param_t *manner = manner_of(ep, op->length);
     struct ucx_post *post = begin(ep);
 
     if (op->length > ep->worker->transport->max_payload ||
@@ -117,11 +133,10 @@ fanwire_status ucx_send(struct fanwire_ep *ep, struct fanwire_op *op)
         return refuse(ep);
     ucx_write_prefix(post->header, (struct ucx_prefix){ep->tag, ep->sent++});
     memcpy(post->header + UCX_PREFIX_SIZE, op->send.header, op->send.header_length);
-    return track(
-        ep, post, op,
-        ucx.ucp_am_send_nbx(ep->handle, UCX_FRAME, post->header,
-                            UCX_PREFIX_SIZE + op->send.header_length, op->data, op->length,
-                            op->length < ep->worker->transport->rendezvous ? &eager : &offer));
+    return track(ep, post, op,
+                 ucx.ucp_am_send_nbx(ep->handle, UCX_FRAME, post->header,
+                                     UCX_PREFIX_SIZE + op->send.header_length, op->data, op->length,
+                                     manner));
 }
 
 /* A put's completion only frees its source. A flush ends when the put has landed, or failed. */

@@ -24,9 +24,15 @@ static const char *const common_settings[] = {
 
 static const char *const tcp_settings[] = {
     TCP("CONN_NB", "y"), /* ep_connect must not block */
-    TCP("RX_SEG_SIZE", "344k"),
+    TCP("RX_SEG_SIZE", "384k"),
     TCP("RX_BUFS_GROW", "2"),
-    "ZCOPY_THRESH", "8k", /* or newer releases cut a frame into copies of 8 KiB */
+    /*
+     * UCX completes a zero-copy send twice, and aborts, if the socket fails half-way through it. A
+     * short send goes straight from our memory too, and copies only what the socket did not take.
+     */
+    "ZCOPY_THRESH", "inf", "RNDV_THRESH", "inf",
+    TCP("TX_SEG_SIZE", "384k"),
+    TCP("TX_BUFS_GROW", "2"),
     NULL,
 };
 
@@ -47,10 +53,10 @@ static const char *const rc_settings[] = {
 static const struct ucx_transport transports[] = {
     /*
      * With error handling, even a rendezvous passes through UCX's receive segments. So a frame is
-     * one segment, and a third of a megabyte has measured best.
+     * one segment. This size has measured best: it just fills six packets of 64 KiB.
      */
-    {"tcp", "tcp", 1, FANWIRE_PRIORITY_SOCKETS, .max_payload = 342 << 10, .rendezvous = SIZE_MAX,
-     .settings = tcp_settings},
+    {"tcp", "tcp", 1, FANWIRE_PRIORITY_SOCKETS, .is_socket = true, .max_payload = 383 << 10,
+     .rendezvous = SIZE_MAX, .settings = tcp_settings},
     {"sysv", "sysv", 2, FANWIRE_PRIORITY_MEMORY + 1, .shares_memory = true,
      .max_payload = UCX_MAX_PAYLOAD, .rendezvous = 64 << 10, .settings = memory_settings},
     {"posix", "posix", 3, FANWIRE_PRIORITY_MEMORY, .shares_memory = true,

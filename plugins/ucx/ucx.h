@@ -27,7 +27,7 @@ struct ucx_transport {
     const char *family; /* for UCX_TLS */
     uint32_t id;        /* on the wire */
     int32_t priority;
-    bool shares_memory, is_rdma;
+    bool shares_memory, is_rdma, is_socket;
     size_t max_payload;
     size_t rendezvous;           /* payloads of this size and more go straight to their place */
     const char *const *settings; /* names and values in turn, ended by NULL */
@@ -38,7 +38,7 @@ struct fanwire_worker {
     const struct ucx_transport *transport;
     ucp_context_h context;
     int epoll; /* has the descriptors of every endpoint's UCP worker */
-    TAILQ_HEAD(ucx_endpoints, fanwire_ep) awake;
+    TAILQ_HEAD(ucx_endpoints, fanwire_ep) all, awake;
     size_t sleepers; /* endpoints that are armed, and left alone until `epoll` names them */
 
     struct fanwire_event *next_event, *end_of_events; /* inside poll */
@@ -58,10 +58,10 @@ struct ucx_post {
 struct fanwire_ep {
     struct fanwire_worker *worker;
     void *user;
-    TAILQ_ENTRY(fanwire_ep) link;
+    TAILQ_ENTRY(fanwire_ep) link, sibling;
     enum {
         UCX_CREATED,
-        UCX_CONNECTING, /* CONNECTED is due */
+        UCX_CONNECTING, /* CONNECTED is due, once `dialling` is over */
         UCX_READY,
         UCX_FAILED, /* and the host has been told */
         UCX_CLOSING,
@@ -76,7 +76,7 @@ struct fanwire_ep {
     uint64_t tag;
     fanwire_status failure;
     char reason[96];
-    void *close_request;
+    void *dialling, *close_request;
     uint64_t close_deadline;
     uint8_t goodbye[UCX_PREFIX_SIZE], echoes[UCX_WINDOW][UCX_PREFIX_SIZE]; /* headers */
 

@@ -25,6 +25,7 @@ static fanwire_status open_worker(const struct fanwire_host *host, const char *d
     if (!worker)
         return host->fail(host, FANWIRE_ERR_NO_MEMORY, "no memory for a worker");
     worker->host = host;
+    TAILQ_INIT(&worker->all);
     TAILQ_INIT(&worker->awake);
     if ((worker->epoll = epoll_create1(EPOLL_CLOEXEC)) < 0)
         status = host->fail(host, FANWIRE_ERR_SYSTEM, "cannot make an epoll descriptor: %s",
@@ -116,8 +117,14 @@ static bool arm(struct fanwire_worker *worker, int *fd)
     return true;
 }
 
+/* Every endpoint has a UCP worker of its own; this is that of the oldest. */
 static void *native(struct fanwire_worker *worker, const char *type)
 {
+    const struct fanwire_ep *ep;
+
+    TAILQ_FOREACH (ep, &worker->all, sibling)
+        if (ep->state != UCX_CLOSING && !strcmp(type, "ucp_worker"))
+            return ep->engine;
     return strcmp(type, "ucp_context") ? NULL : worker->context;
 }
 

@@ -36,6 +36,12 @@ test_conformance_of_one_sided_access() {
     says '^ok .*notice_outlasts_close'
 }
 
+test_a_tiny_memlock_limit_is_explained_without_a_warning() {
+    fails_with 1 prlimit --memlock=32768 unshare --map-user=1 fanwire run -n 1 -- fanwire perf mcast -s 1
+    says 'within 32 KiB of locked memory; raise the memlock limit'
+    never_says 'libibverbs: Warning'
+}
+
 test_multicast() {
     multicasts lo ucx/lo
     json_is '.carriers[].bytes_direct == 0'
@@ -53,14 +59,11 @@ test_multicast_by_one_sided_writes() {
 test_library() {
     local devices name
     for devices in lo memory:sysv,lo; do
-        for name in access multicast; do
+        for name in access multicast faults; do
             FANWIRE_DEVICES=$devices succeeds "$top_builddir/tests/system/$name"
             says '^On ucx'
         done
     done
-    FANWIRE_DEVICES=memory:sysv,lo succeeds "$top_builddir/tests/system/faults"
-    # The other faults can strike during wire-up, which UCX's tcp may not survive: see docs/ucx.md.
-    FANWIRE_DEVICES=lo succeeds "$top_builddir/tests/system/faults" 'a_frozen_*'
 }
 
 test_cast() {
