@@ -13,6 +13,7 @@ enum {
     NATIVE_PAYLOAD = 8 << 10,   /* with its header, it fits one packet of EFA */
     SHARED_MESSAGE = 4 << 10,   /* the most that the shm provider takes without a system call */
     STAGED_PAYLOAD = 256 << 10, /* so that the copy is still in the cache when it is read */
+    SHARED_PAYLOAD = 512 << 10, /* the stages of one endpoint then fill a huge page */
     BULK_PAYLOAD = 1 << 20,
     MAX_TRANSFER = 1 << 30,
     LEAST_TAG_BITS = 32,
@@ -184,7 +185,9 @@ struct lf_traits lf_traits_of(const struct fi_info *info, bool fenced)
         .tag_mask = tag_mask(info),
         .key_mask = key_size && key_size < 8 ? (UINT64_C(1) << 8 * key_size) - 1 : UINT64_MAX,
     };
-    uint32_t bulk = traits.stage_sends ? STAGED_PAYLOAD : BULK_PAYLOAD;
+    uint32_t bulk = provider->quirks & LF_SHARED_MEMORY ? SHARED_PAYLOAD
+                    : traits.stage_sends                ? STAGED_PAYLOAD
+                                                        : BULK_PAYLOAD;
     size_t parts = MIN(info->tx_attr->iov_limit, info->rx_attr->iov_limit);
     bool has_bulks = !traits.native && (!traits.connected || traits.one_receive);
 
