@@ -3,12 +3,17 @@
 
 #define HANDLE_MAGIC UINT64_C(0x31656c646e616846)
 
+fanwire_status fw_check_rights(unsigned rights)
+{
+    if (rights & ~(unsigned)(FANWIRE_READ | FANWIRE_WRITE))
+        return fw_fail(FANWIRE_ERR_INVALID, "%#x is not a set of rights", rights);
+    return FANWIRE_OK;
+}
+
 static fanwire_status check_rights(unsigned rights, fanwire_region **region)
 {
-    if (rights & ~(unsigned)(FANWIRE_READ | FANWIRE_WRITE) || !region)
-        return fw_fail(FANWIRE_ERR_INVALID,
-                       "a region needs known rights and a place for the result");
-    return FANWIRE_OK;
+    return region ? fw_check_rights(rights)
+                  : fw_fail(FANWIRE_ERR_INVALID, "there is no place for the region");
 }
 
 fanwire_status fanwire_region_register(fanwire_context *context, const struct iovec *ranges,

@@ -47,6 +47,15 @@ static bool matches(const char *given, const char *name)
     return !strncasecmp(given, name, length) && (!name[length] || name[length] == ':');
 }
 
+bool fw_device_is(const struct fw_device *device, const char *given)
+{
+    size_t length = strlen(device->transport->name);
+
+    if (!strncasecmp(given, device->transport->name, length) && given[length] == '/')
+        given += length + 1;
+    return !*given || matches(given, device->name);
+}
+
 /* The place of the first entry that stands for `name`, or -1. */
 static int place_in(const struct name_list *list, const char *name)
 {

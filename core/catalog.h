@@ -10,6 +10,7 @@ enum {
     FW_MAX_DEVICES = 128, /* of one transport */
     FW_TRANSPORT_NAME = 32,
     FW_DEVICE_NAME = 64,
+    FW_FULL_NAME = FW_TRANSPORT_NAME + FW_DEVICE_NAME,
 };
 
 /* A host table, with the way back from it. Each user of a transport sets its own `place`. */
@@ -53,6 +54,9 @@ struct fw_catalog {
 fanwire_status fw_catalog_init(struct fw_catalog *catalog, const struct fw_env *env,
                                const fanwire_config *config);
 void fw_catalog_free(struct fw_catalog *catalog);
+
+/* `given` is "device" as in FANWIRE_DEVICES, "transport/device", "transport/", or "" for any. */
+bool fw_device_is(const struct fw_device *device, const char *given);
 
 /* loader.c */
 fanwire_status fw_loader_scan(struct fw_catalog *catalog, const struct fw_env *env);

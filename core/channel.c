@@ -265,10 +265,10 @@ static bool can_post(const struct fw_lane *lane)
 static void refill(struct fw_lane *lane)
 {
     struct fw_channel *channel = &lane->channel;
-    uint64_t start = lane->peer->bytes_sent;
+    uint64_t start = lane->peer->counters.bytes_sent;
 
     while (can_post(lane) && channel->queued - channel->posted < BATCH_FRAMES &&
-           (!channel->next || lane->peer->bytes_sent - start < BATCH_BYTES) &&
+           (!channel->next || lane->peer->counters.bytes_sent - start < BATCH_BYTES) &&
            fw_transfers_pump(lane))
         continue;
 }
@@ -289,7 +289,7 @@ void fw_channel_flush(struct fw_lane *lane)
         post = channel->next;
         if (!post || !can_post(lane) || !post_frame(lane, post, TAILQ_NEXT(post, link)))
             break;
-        lane->peer->bytes_sent += post->body_length;
+        FW_ADD(lane, bytes_sent, post->body_length);
         channel->next = TAILQ_NEXT(post, link);
         channel->posted++;
     }
@@ -403,9 +403,9 @@ static bool deliver(struct fw_lane *lane, struct header *header, struct fw_reade
     case FW_FRAME_USER:
         if (!body->left)
             body = &header->head;
-        return fw_message_receive(lane->context, lane->peer->id, body->bytes, body->left);
+        return fw_message_receive(lane->context, lane->peer->alias, body->bytes, body->left);
     case FW_FRAME_BUNDLE:
-        return fw_bundle_receive(lane->context, lane->peer->id, body->bytes, body->left);
+        return fw_bundle_receive(lane->context, lane->peer->alias, body->bytes, body->left);
     default:
         return component < fw_component_count && fw_components[component]->receive &&
                fw_components[component]->receive(lane->peer, &header->head, body);
@@ -429,7 +429,7 @@ static bool receive(struct fw_lane *lane, const struct fanwire_frame *frame)
     lane->agreed = true;
     channel->received += header.kind != FW_FRAME_ACK;
     channel->unreported += frame->payload_length;
-    lane->peer->bytes_received += frame->payload_length;
+    FW_ADD(lane, bytes_received, frame->payload_length);
     if (header.flags & CONFIRM || channel->received - channel->reported >= WINDOW / 4 ||
         (channel->unreported >= REPORT_BYTES && !is_piece(header.kind))) {
         channel->ack_due = true;
@@ -454,8 +454,8 @@ void fw_channel_receive(struct fw_lane *lane, const struct fanwire_frame *frame)
     fw_holds_pass(lane);
     if (!receive(lane, frame))
         fw_peer_fail(lane->peer, FANWIRE_ERR_PROTOCOL,
-                     "a frame from member %u is malformed, or there is no memory for it",
-                     lane->peer->id);
+                     "a frame from %s is malformed, or there is no memory for it",
+                     fw_name(lane->peer->id).text);
 }
 
 /* The plugin asks anew in every poll, which is what makes revoking a region a fence. */

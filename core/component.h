@@ -15,6 +15,8 @@ struct fw_component {
     bool (*receive_aside)(struct fw_peer *peer, struct fw_reader *message);
     /* A put with a notice has landed. */
     void (*notice)(struct fw_peer *peer, uint32_t notice);
+    /* Its first endpoint works. */
+    void (*peer_connected)(struct fw_peer *peer);
     /* peer->status has become an error; and again, with peer->replaced, if a successor gets its id.
      */
     void (*peer_gone)(struct fw_peer *peer);

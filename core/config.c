@@ -97,25 +97,30 @@ static bool is_address(const char *text, size_t length)
            strtoul(text + host + 1, NULL, 10) <= UINT16_MAX;
 }
 
-fanwire_status fw_check_member(uint32_t id, const char *addresses)
+fanwire_status fw_check_addresses(const char *owner, const char *addresses)
 {
-    if (fw_is_guest(id) || !addresses)
-        return fw_fail(FANWIRE_ERR_INVALID, "a member needs an id below %u and an address",
-                       FANWIRE_FIRST_ENDPOINT);
     if (strlen(addresses) >= FW_MAX_ADDRESSES)
-        return fw_fail(FANWIRE_ERR_LIMIT, "the address of member %u is longer than %d bytes", id,
+        return fw_fail(FANWIRE_ERR_LIMIT, "the address of %s is longer than %d bytes", owner,
                        FW_MAX_ADDRESSES - 1);
     for (const char *text = addresses;; text++) {
         size_t length = strcspn(text, "+");
 
         if (!is_address(text, length))
             return fw_fail(FANWIRE_ERR_INVALID,
-                           "the address of member %u is '%s'; expected host:port or [IPv6]:port",
-                           id, addresses);
+                           "the address of %s is '%s'; expected host:port or [IPv6]:port", owner,
+                           addresses);
         text += length;
         if (!*text)
             return FANWIRE_OK;
     }
+}
+
+fanwire_status fw_check_member(uint32_t id, const char *addresses)
+{
+    if (fw_is_guest(id) || !addresses)
+        return fw_fail(FANWIRE_ERR_INVALID, "a member needs an id below %u and an address",
+                       FANWIRE_FIRST_ENDPOINT);
+    return fw_check_addresses(fw_name(id).text, addresses);
 }
 
 fanwire_status fanwire_config_add_member(fanwire_config *config, uint32_t id, const char *address)
@@ -159,6 +164,13 @@ void fanwire_config_set_notice_handler(fanwire_config *config, fanwire_notice_fn
 {
     config->notice_handler = handler;
     config->notice_user = user;
+}
+
+void fanwire_config_set_endpoint_handler(fanwire_config *config, fanwire_endpoint_fn *handler,
+                                         void *user)
+{
+    config->endpoint_handler = handler;
+    config->endpoint_user = user;
 }
 
 fanwire_status fanwire_config_set_platform(fanwire_config *config,

@@ -68,6 +68,8 @@ struct fanwire_config {
     fanwire_log_fn *log;
     fanwire_message_fn *handler;
     fanwire_notice_fn *notice_handler;
+    fanwire_endpoint_fn *endpoint_handler;
+    void *endpoint_user;
     void *allgather_user, *log_user, *handler_user, *notice_user;
     struct fanwire_platform platform; /* zero for the real one */
 };
@@ -90,7 +92,8 @@ fanwire_status fw_values_load(const fanwire_config *config, const struct fanwire
                               struct fw_value **values);
 void fw_values_free(const struct fanwire_option *table, struct fw_value *values);
 
-/* Checks a member's id and its "host:port+host:port". */
+/* Checks "host:port+host:port"; and a member's id with it. */
+fanwire_status fw_check_addresses(const char *owner, const char *addresses);
 fanwire_status fw_check_member(uint32_t id, const char *addresses);
 
 #endif

@@ -13,9 +13,9 @@ static void context_free(fanwire_context *context)
             fw_components[i]->release(context);
         free(context->components[i]);
     }
-    fw_requests_free(context);
     fw_regions_free(context);
     fw_peers_free(context);
+    fw_requests_free(context);
     fw_workers_free(context);
     if (context->control)
         fw_control_close(context->control);
@@ -35,6 +35,8 @@ static fanwire_status set_up(fanwire_context *context, const fanwire_config *con
     context->handler_user = config->handler_user;
     context->notice_handler = config->notice_handler;
     context->notice_user = config->notice_user;
+    context->endpoint_handler = config->endpoint_handler;
+    context->endpoint_user = config->endpoint_user;
     fw_requests_init(context);
     TAILQ_INIT(&context->peers);
     TAILQ_INIT(&context->timers);

@@ -30,6 +30,10 @@ struct fw_timer {
 
 enum { FW_MAX_WORKERS = 256 };
 
+struct fw_counters {
+    uint64_t bytes_sent, bytes_received, bytes_direct, connections;
+};
+
 /* A device that may carry data. It is opened when a peer first needs it. */
 struct fw_worker {
     const struct fw_device *device;
@@ -40,6 +44,8 @@ struct fw_worker {
     unsigned distance; /* enum fw_distance */
     unsigned turn;     /* 0 for the one among equals that this member is to take */
     struct fw_worker *next_open;
+    struct fw_counters counters;
+    uint64_t registrations;
 };
 
 /* Who drives progress, and who sleeps where. */
@@ -63,6 +69,7 @@ struct fw_progress {
 
     enum { FW_AWAKE, FW_THREAD_SLEEPS, FW_WAITER_SLEEPS } sleeper; /* on the bell */
     bool host_armed;
+    bool host_stale;    /* it has armed, but a wait has used the bell since */
     unsigned followers; /* would sleep on the bell, were it free */
     struct fw_condition follow;
     unsigned waiters;
@@ -126,7 +133,8 @@ struct fanwire_context {
 
     fanwire_message_fn *handler;
     fanwire_notice_fn *notice_handler;
-    void *handler_user, *notice_user;
+    fanwire_endpoint_fn *endpoint_handler;
+    void *handler_user, *notice_user, *endpoint_user;
     struct fw_requests requests;
     bool closing;
     void *components[]; /* the state of each of fw_components */
@@ -176,6 +184,12 @@ static inline void fw_wait(fanwire_context *context, bool (*done)(void *), void 
     fw_wait_until(context, done, argument, FW_NEVER);
 }
 
+/* For the `timeout_ms` of a public call. */
+static inline uint64_t fw_deadline(const fanwire_context *context, int timeout_ms)
+{
+    return timeout_ms < 0 ? FW_NEVER : fw_now(&context->env) + timeout_ms * FW_MS;
+}
+
 /* timer.c */
 void fw_timer_start(fanwire_context *context, struct fw_timer *timer, uint64_t delay);
 /* Also cancels its task. */
@@ -188,6 +202,9 @@ fanwire_status fw_workers_init(fanwire_context *context);
 /* Works out which devices this member should prefer. */
 void fw_workers_rank(fanwire_context *context);
 fanwire_status fw_worker_open(fanwire_context *context, struct fw_worker *worker);
+/* The best that the caller's name for a device stands for: see fw_device_is. */
+fanwire_status fw_worker_find(fanwire_context *context, const char *name,
+                              struct fw_worker **worker);
 bool fw_worker_poll(struct fw_worker *worker);
 void fw_workers_free(fanwire_context *context);
 

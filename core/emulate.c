@@ -112,7 +112,7 @@ static void issue_put(struct fw_transfer *transfer)
                      });
     fw_send_piece(lane, FW_FRAME_PUT, &head, transfer, span, false);
     transfer->issued += span.iov_len;
-    lane->peer->bytes_sent += span.iov_len;
+    FW_ADD(lane, bytes_sent, span.iov_len);
     if (last)
         fw_transfer_move(transfer, &lane->access.puts);
 }
@@ -144,7 +144,7 @@ static void issue_reply(struct fw_transfer *reply)
     if (!reply->status)
         span = next_piece(reply);
     reply->issued += span.iov_len;
-    lane->peer->bytes_sent += span.iov_len;
+    FW_ADD(lane, bytes_sent, span.iov_len);
     piece.status = reply->status;
     piece.last = reply->status || reply->issued == reply->length;
     write_got(&head, &piece);

@@ -1,9 +1,10 @@
 /*
- * Keeps the endpoint of a lane connected. The member with the lower id is active: it offers one
- * route after another over the control channel until a frame has crossed each way. So two peers
- * that start at once end with one endpoint, and a device that only looks good gives way to the
- * next.
+ * Keeps the endpoint of a lane connected. The member with the lower id, or the caller of a guest,
+ * is active: it offers one route after another over the control channel until a frame has crossed
+ * each way. So two peers that start at once end with one endpoint, and a device that only looks
+ * good gives way to the next.
  */
+#include "component.h"
 #include "region.h"
 
 enum message {
@@ -30,7 +31,9 @@ enum { STRIKES = 32 };
 
 static bool is_active(const struct fw_lane *lane)
 {
-    return lane->context->self->id < lane->peer->id;
+    const struct fw_peer *peer = lane->peer;
+
+    return fw_is_guest(peer->id) ? peer->origin.called : lane->context->self->id < peer->id;
 }
 
 static void begin(struct fw_writer *out, const struct fw_lane *lane, enum message kind)
@@ -43,7 +46,7 @@ static void begin(struct fw_writer *out, const struct fw_lane *lane, enum messag
 
 static void tell(const struct fw_lane *lane, const struct fw_writer *out)
 {
-    fw_control_send(lane->context->control, lane->peer->id, lane->peer->incarnation, out->bytes,
+    fw_control_send(lane->context->control, lane->peer->id, lane->peer->session, out->bytes,
                     out->length);
 }
 
@@ -116,6 +119,10 @@ static bool strikes_out(struct fw_lane *lane)
     const struct fw_env *env = &lane->context->env;
     struct fw_link *link = &lane->link;
 
+    /* One that has been up for a while with nothing to deliver has not failed to. */
+    if (link->state == FW_LINK_READY && TAILQ_EMPTY(&lane->channel.queue) && !lane->load &&
+        fw_now(env) - link->started_at >= LEAST_TICK)
+        link->strikes = 0;
     if (!link->strikes++)
         link->struck_at = link->state == FW_LINK_CONNECTING ? link->started_at : fw_now(env);
     return link->strikes >= STRIKES ||
@@ -128,8 +135,8 @@ static void end_attempt(struct fw_lane *lane, bool blame, const char *reason)
     bool give_up = blame && (!(lane->link.worked || is_last_resort(lane)) || strikes_out(lane));
 
     fw_log(&lane->context->env, give_up ? FANWIRE_LOG_INFO : FANWIRE_LOG_DEBUG,
-           "member %u: %s %s on %s: %s", lane->peer->id, give_up ? "passing over" : "closing",
-           device->transport->name, device->name, reason);
+           "%s: %s %s on %s: %s", fw_name(lane->peer->id).text,
+           give_up ? "passing over" : "closing", device->transport->name, device->name, reason);
     fw_link_drop(lane);
     lane->link.worked &= !give_up;
     if (give_up && is_active(lane))
@@ -194,9 +201,8 @@ static void give_up_on_peer(struct fw_lane *lane, const char *failures)
         fw_write_text(&out, text);
         tell(lane, &out);
     }
-    fw_peer_fail(lane->peer, FANWIRE_ERR_UNREACHABLE,
-                 "no transport connects member %u to member %u: %s", lane->context->self->id,
-                 lane->peer->id, text);
+    fw_peer_fail(lane->peer, FANWIRE_ERR_UNREACHABLE, "no transport connects member %u to %s: %s",
+                 lane->context->self->id, fw_name(lane->peer->id).text, text);
 }
 
 static void offer(struct fw_lane *lane)
@@ -252,7 +258,7 @@ static void send_devices(struct fw_lane *lane)
         return;
     }
     begin(&out, lane, DEVICES);
-    fw_routes_describe(lane->context, &out);
+    fw_routes_describe(lane->peer, &out);
     tell(lane, &out);
     free(out.bytes);
 }
@@ -289,7 +295,7 @@ void fw_link_advance(struct fw_lane *lane)
 
     if (link->state == FW_LINK_READY && peer->rails == FW_RAILS_WANTED)
         add_rails(peer);
-    if (link->state != FW_LINK_DOWN || link->ep || !peer->incarnation)
+    if (link->state != FW_LINK_DOWN || link->ep || !peer->incarnation || peer->on_hold)
         return;
     if (peer->routes)
         offer(lane);
@@ -323,13 +329,16 @@ void fw_link_synced(struct fw_lane *lane)
     lane->channel.ack_due |= is_active(lane) && lane->index;
     link->round_trip = fw_now(&lane->context->env) - link->started_at;
     lane->channel.sync_due = !is_active(lane);
-    lane->peer->connections++;
+    FW_ADD(lane, connections, 1);
     if (lane->carrier != link->route.worker->device) {
         lane->carrier = link->route.worker->device;
-        fw_log(&lane->context->env, FANWIRE_LOG_INFO, "member %u: using %s from %s to %s",
-               lane->peer->id, lane->carrier->transport->name, lane->carrier->name,
+        fw_log(&lane->context->env, FANWIRE_LOG_INFO, "%s: using %s from %s to %s",
+               fw_name(lane->peer->id).text, lane->carrier->transport->name, lane->carrier->name,
                link->route.remote_name);
     }
+    for (size_t i = 0; i < fw_component_count && lane->peer->counters.connections == 1; i++)
+        if (fw_components[i]->peer_connected)
+            fw_components[i]->peer_connected(lane->peer);
     fw_peer_touch(lane->peer);
 }
 

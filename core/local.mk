@@ -1,6 +1,6 @@
 pkginclude_HEADERS = core/include/fanwire/fanwire.h core/include/fanwire/plugin.h \
 	core/include/fanwire/types.h core/include/fanwire/context.h core/include/fanwire/group.h \
-	core/include/fanwire/region.h
+	core/include/fanwire/region.h core/include/fanwire/endpoint.h core/include/fanwire/api.h
 pkgconfig_DATA = core/fanwire.pc
 EXTRA_DIST += core/fanwire.map
 
@@ -15,11 +15,12 @@ core_libcore_la_SOURCES = core/access.c core/base.c core/base.h core/bell.c core
 	core/loader.c core/locality.c core/locality.h core/message.c core/options.c core/peer.c \
 	core/peer.h core/progress.c core/region.c core/region.h core/route.c core/stripe.c \
 	core/timer.c core/transfer.c core/transfer.h core/value.c core/value.h core/wire.h core/worker.c \
-	core/call.c core/lock.c core/lock.h \
+	core/call.c core/guest.c core/info.c core/table.c \
+	core/lock.c core/lock.h \
 	core/memory.c core/operation.c core/operation.h core/request.c core/request.h \
 	core/control/bootstrap.c core/control/connection.c core/control/control.c \
 	core/control/control.h core/control/handshake.c core/control/internal.h core/control/key.c \
-	core/control/member.c core/control/rendezvous.c
+	core/control/guest.c core/control/port.c core/control/member.c core/control/rendezvous.c
 
 lib_LTLIBRARIES += libfanwire.la
 libfanwire_la_SOURCES =

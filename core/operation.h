@@ -39,6 +39,7 @@ fanwire_status fw_operation_run(struct fw_operation *operation);
 /* access.c */
 void fw_handle_pack(const struct fw_handle *handle, struct fanwire_handle *packed);
 fanwire_status fw_handle_unpack(const struct fanwire_handle *packed, struct fw_handle *handle);
+fanwire_status fw_check_rights(unsigned rights);
 fanwire_status fw_check_local(const fanwire_region *local, uint64_t offset, uint64_t length);
 
 #endif

@@ -19,7 +19,7 @@ void fw_send_aside(struct fw_peer *peer, const struct fw_writer *message)
     if (peer->status)
         return;
     if (peer->incarnation) {
-        fw_control_send(peer->context->control, peer->id, peer->incarnation, message->bytes,
+        fw_control_send(peer->context->control, peer->id, peer->session, message->bytes,
                         message->length);
     } else if ((aside = malloc(sizeof(*aside) + message->length))) {
         aside->length = message->length;
@@ -80,21 +80,28 @@ void fw_peer_fail(struct fw_peer *peer, fanwire_status status, const char *forma
     peer->status = status;
     peer->reason = strdup(reason);
     fw_peer_touch(peer);
-    if (status == FANWIRE_ERR_CANCELLED)
-        return;
-    fw_log(&peer->context->env,
-           status == FANWIRE_ERR_PEER_LEFT ? FANWIRE_LOG_DEBUG : FANWIRE_LOG_INFO, "%s", reason);
-    fw_control_expel(peer->context->control, peer->id, peer->incarnation, reason);
+    if (status != FANWIRE_ERR_CANCELLED) {
+        fw_log(&peer->context->env,
+               status == FANWIRE_ERR_PEER_LEFT ? FANWIRE_LOG_DEBUG : FANWIRE_LOG_INFO, "%s",
+               reason);
+        fw_control_expel(peer->context->control, peer->id, peer->session, reason);
+    }
+    if (fw_is_guest(peer->id))
+        fw_control_hang_up(peer->context->control, peer->id, false);
 }
 
 void fw_peer_out_of_memory(struct fw_peer *peer)
 {
-    fw_peer_fail(peer, FANWIRE_ERR_NO_MEMORY, "member %u ran out of memory for member %u",
-                 peer->context->self->id, peer->id);
+    fw_peer_fail(peer, FANWIRE_ERR_NO_MEMORY, "member %u ran out of memory for %s",
+                 peer->context->self->id, fw_name(peer->id).text);
 }
 
 static void peer_free(struct fw_peer *peer)
 {
+    if (fw_is_guest(peer->id)) {
+        fw_control_hang_up(peer->context->control, peer->id, true);
+        fw_flush_forget(peer->context, peer->id);
+    }
     flush_asides(peer);
     fw_task_cancel(&peer->task);
     TAILQ_REMOVE(&peer->context->peers, peer, all);
@@ -189,12 +196,13 @@ struct fw_lane *fw_peer_lane(struct fw_peer *peer, unsigned index)
     return peer->lanes[index];
 }
 
-static struct fw_peer *peer_new(fanwire_context *context, uint32_t id)
+struct fw_peer *fw_peer_new(fanwire_context *context, uint32_t id)
 {
     struct fw_peer *peer = malloc(sizeof(*peer));
 
     if (peer) {
-        *peer = (struct fw_peer){.id = id, .context = context, .task.run = run};
+        *peer = (struct fw_peer){.id = id, .context = context, .task.run = run, .alias = id};
+        peer->on_hold = peer->unused = fw_is_guest(id);
         STAILQ_INIT(&peer->asides);
         TAILQ_INSERT_TAIL(&context->peers, peer, all);
         if (add_lane(peer) && fw_idmap_add(&context->peers_by_id, peer))
@@ -205,8 +213,8 @@ static struct fw_peer *peer_new(fanwire_context *context, uint32_t id)
     return NULL;
 }
 
-/* Frees the id of a peer that is gone, once the components know that it is. */
-static void make_way(struct fw_peer *peer)
+/* The components are told first. */
+void fw_peer_dismiss(struct fw_peer *peer)
 {
     peer->replaced = true;
     peer->mourned = false;
@@ -221,7 +229,7 @@ struct fw_peer *fw_peer_get(fanwire_context *context, uint32_t id)
     struct fw_peer *peer = fw_peer_find(context, id);
     fanwire_status status;
 
-    if (peer || !(peer = peer_new(context, id)))
+    if (peer || !(peer = fw_peer_new(context, id)))
         return peer;
     if (context->closing)
         fw_peer_fail(peer, FANWIRE_ERR_CANCELLED, "the context is being closed");
@@ -238,7 +246,7 @@ void fw_peer_renew(fanwire_context *context, uint32_t id, uint64_t incarnation)
         return;
     fw_control_renew(context->control, id, incarnation);
     if (peer)
-        make_way(peer);
+        fw_peer_dismiss(peer);
 }
 
 fanwire_status fw_peer_check(fanwire_context *context, uint32_t id)
@@ -258,6 +266,8 @@ fanwire_status fw_peer_require(fanwire_context *context, uint32_t id, struct fw_
         return FANWIRE_ERR_NO_MEMORY;
     if ((*peer)->status)
         return fw_fail((*peer)->status, "%s", fw_peer_reason(*peer));
+    if ((*peer)->unused)
+        return fw_fail(FANWIRE_ERR_STATE, "%s must first connect or be accepted", fw_name(id).text);
     return FANWIRE_OK;
 }
 
@@ -273,31 +283,43 @@ static void hear_last_words(struct fw_peer *peer)
     }
 }
 
+void fw_peer_meet(struct fw_peer *peer, uint64_t incarnation, uint64_t session, bool threaded,
+                  const uint8_t secret[FW_HASH_SIZE])
+{
+    peer->incarnation = incarnation;
+    peer->session = session;
+    peer->threaded = threaded;
+    memcpy(peer->secret, secret, sizeof(peer->secret));
+    flush_asides(peer);
+    fw_peer_touch(peer);
+}
+
 static void take_note(fanwire_context *context, const struct fw_note *note)
 {
     struct fw_peer *peer = fw_peer_find(context, note->id);
     struct fw_reader message = fw_reader(note->data, note->length);
 
+    /* A guest has no successor, and only one that has called can be new. */
+    if (fw_is_guest(note->id) &&
+        (peer ? peer->status != FANWIRE_OK : note->kind != FW_NOTE_UP || note->origin.called))
+        return;
     if (peer && peer->status && note->kind == FW_NOTE_UP && !context->closing) {
-        make_way(peer);
+        fw_peer_dismiss(peer);
         peer = NULL;
     }
-    if (!peer && !(peer = peer_new(context, note->id))) {
-        fw_control_expel(context->control, note->id, note->incarnation, "out of memory");
+    if (!peer && !(peer = fw_peer_new(context, note->id))) {
+        fw_control_expel(context->control, note->id, note->session, "out of memory");
     } else if (peer->status) {
         return;
     } else if (note->kind == FW_NOTE_UP) {
-        peer->incarnation = note->incarnation;
-        peer->threaded = note->threaded;
-        memcpy(peer->secret, note->data, sizeof(peer->secret));
-        flush_asides(peer);
-        fw_peer_touch(peer);
+        peer->origin = note->origin;
+        fw_peer_meet(peer, note->incarnation, note->session, note->threaded, note->data);
     } else if (note->kind == FW_NOTE_DOWN) {
         hear_last_words(peer);
         fw_peer_fail(peer, note->status, "%s", (const char *)note->data);
     } else if (!receive_aside(peer, &message)) {
-        fw_peer_fail(peer, FANWIRE_ERR_PROTOCOL, "member %u sent a malformed control message",
-                     peer->id);
+        fw_peer_fail(peer, FANWIRE_ERR_PROTOCOL, "%s sent a malformed control message",
+                     fw_name(peer->id).text);
     }
 }
 
@@ -336,53 +358,59 @@ fanwire_status fanwire_add_member(fanwire_context *context, uint32_t id, const c
         fw_peers_take_notes(context);
         peer = fw_peer_find(context, id);
         if (peer && peer->status)
-            make_way(peer);
+            fw_peer_dismiss(peer);
     }
     return fw_leave(context, status);
 }
 
-fanwire_status fanwire_peer_status(fanwire_context *context, uint32_t peer)
+fanwire_status fanwire_remove_member(fanwire_context *context, uint32_t id)
 {
-    const struct fw_peer *it;
+    struct fw_peer *peer;
     fanwire_status status;
 
     fw_enter(context);
-    if (!(it = fw_peer_find(context, peer)))
-        status = fw_peer_check(context, peer);
-    else if ((status = it->status))
-        fw_explain("%s", fw_peer_reason(it));
-    fw_unlock(context);
-    return status;
+    if (!(status = fw_control_remove(context->control, id))) {
+        fw_peers_take_notes(context);
+        if ((peer = fw_peer_find(context, id))) {
+            fw_peer_fail(peer, FANWIRE_ERR_CANCELLED, "member %u has been removed", id);
+            fw_peer_dismiss(peer);
+        }
+    }
+    return fw_leave(context, status);
 }
 
-fanwire_status fanwire_peer_info(fanwire_context *context, uint32_t peer,
-                                 struct fanwire_peer_info *info)
+struct awaited {
+    fanwire_context *context;
+    uint32_t id;
+    fanwire_status status;
+};
+
+static bool is_settled(void *argument)
 {
-    struct fanwire_peer_info found = {0};
-    const struct fw_peer *it;
+    struct awaited *awaited = argument;
+    struct fw_peer *peer;
 
-    if (!info || info->size < sizeof(info->size))
-        return fw_fail(FANWIRE_ERR_INVALID, "fanwire_peer_info: set info->size");
-    if (!fw_control_knows(context->control, peer))
-        return fw_fail(FANWIRE_ERR_INVALID, "the job has no member %u", peer);
+    if ((awaited->status = fw_peer_require(awaited->context, awaited->id, &peer)))
+        return true;
+    if (peer->lanes[0]->link.state == FW_LINK_UNWANTED)
+        fw_link_want(peer->lanes[0]);
+    return peer->counters.connections;
+}
+
+fanwire_status fw_peer_await(fanwire_context *context, uint32_t id, int timeout_ms)
+{
+    struct awaited awaited = {context, id, FANWIRE_OK};
+
+    if (!fw_wait_until(context, is_settled, &awaited, fw_deadline(context, timeout_ms)))
+        return fw_fail(FANWIRE_ERR_TIMEOUT, "%s is not connected after %d ms", fw_name(id).text,
+                       timeout_ms);
+    return awaited.status;
+}
+
+fanwire_status fanwire_connect(fanwire_context *context, uint32_t member, int timeout_ms)
+{
+    if (member == context->self->id)
+        return FANWIRE_OK;
     fw_enter(context);
-    if ((it = fw_peer_find(context, peer))) {
-        found.status = it->status;
-        found.bytes_sent = it->bytes_sent;
-        found.bytes_received = it->bytes_received;
-        found.bytes_direct = it->bytes_direct;
-        found.connections = it->connections;
-    }
-    for (unsigned i = 0; it && i < it->lane_count; i++) {
-        const struct fw_device *carrier = it->lanes[i]->carrier;
-
-        if (carrier && !i)
-            fw_append(found.transport, sizeof(found.transport), "%s", carrier->transport->name);
-        if (carrier)
-            fw_append(found.device, sizeof(found.device), "%s%s", i ? "+" : "", carrier->name);
-    }
-    fw_unlock(context);
-    found.size = info->size;
-    fw_copy_sized(info, info->size, &found, sizeof(found));
-    return FANWIRE_OK;
+    return fw_leave(context, fw_peer_await(context, member, timeout_ms));
 }

@@ -15,6 +15,7 @@ struct fw_peer {
     fanwire_context *context;
     TAILQ_ENTRY(fw_peer) all;
     uint64_t incarnation; /* 0 until the handshake */
+    uint64_t session;     /* of its control connection */
     uint8_t secret[FW_HASH_SIZE];
     fanwire_status status; /* FANWIRE_OK, or why it is gone */
     char *reason;
@@ -28,6 +29,13 @@ struct fw_peer {
     struct fw_writer bundle;        /* messages of the caller that wait for more */
     STAILQ_HEAD(, fw_aside) asides; /* wait for the handshake */
 
+    /* Guests. */
+    struct fw_origin origin;
+    uint32_t alias;            /* by which the caller's handlers know it: its id, or a member's */
+    bool unused;               /* nobody has asked for a connection, so it takes no requests */
+    bool on_hold;              /* its links wait until both ends have agreed to the connection */
+    char device[FW_FULL_NAME]; /* the only ones of ours that it may use: see fw_device_is */
+
     bool introduced;         /* we have sent our devices, or asked for the peer's */
     struct fw_route *routes; /* at the lower id: best first */
     size_t route_count;
@@ -38,7 +46,7 @@ struct fw_peer {
     unsigned lane_count, max_lanes;
     uint64_t volume; /* bytes of the transfers that we have started */
     enum { FW_RAILS_UNWANTED, FW_RAILS_WANTED, FW_RAILS_SETTLED } rails;
-    uint64_t bytes_sent, bytes_received, bytes_direct, connections;
+    struct fw_counters counters;
 };
 
 /* A message to a peer: see fw_channel_send. */
@@ -54,6 +62,11 @@ static inline struct fw_peer *fw_peer_find(fanwire_context *context, uint32_t id
         context->last_found = fw_idmap_find(&context->peers_by_id, id);
     return context->last_found;
 }
+
+/* Adds to a counter of the lane's peer, and of the device that it is using. */
+#define FW_ADD(lane, counter, amount)            \
+    ((lane)->peer->counters.counter += (amount), \
+     (lane)->link.route.worker->counters.counter += (amount))
 
 /* message.c. Queues the bundle, if there is one. */
 void fw_bundle_send(struct fw_peer *peer);
@@ -91,10 +104,27 @@ bool fw_peer_has_endpoint(const struct fw_peer *peer);
 bool fw_peers_take_notes(fanwire_context *context);
 void fw_peers_free(fanwire_context *context);
 
+/* Frees a peer that is gone, once its endpoints have closed. Its id is free at once. */
+void fw_peer_dismiss(struct fw_peer *peer);
+struct fw_peer *fw_peer_new(fanwire_context *context, uint32_t id);
+/* The handshake is over. */
+void fw_peer_meet(struct fw_peer *peer, uint64_t incarnation, uint64_t session, bool threaded,
+                  const uint8_t secret[FW_HASH_SIZE]);
+/* Waits until its first lane works. Fails if it is or becomes gone. */
+fanwire_status fw_peer_await(fanwire_context *context, uint32_t id, int timeout_ms);
+
+/* guest.c */
+fanwire_status fw_guest_new(fanwire_context *context, struct fw_peer **guest);
+/* Both ends have agreed. */
+void fw_guest_admit(struct fw_peer *guest);
+/* One that has never been connected takes the place of `caller`, which is then to be dismissed. */
+void fw_guest_merge(struct fw_peer *caller, struct fw_peer *guest);
+void fw_guest_dismiss(struct fw_peer *guest);
+
 /* route.c */
 /* Negative if `a` is to be tried before `b`, whatever the peer. */
 int fw_device_compare(const struct fw_device *a, const struct fw_device *b);
-void fw_routes_describe(const fanwire_context *context, struct fw_writer *out);
+void fw_routes_describe(const struct fw_peer *peer, struct fw_writer *out);
 bool fw_routes_choose(struct fw_peer *peer, struct fw_reader *description);
 /* Adds to what will be said if no route is left. */
 void fw_routes_remember(struct fw_peer *peer, const char *format, ...) FW_PRINTF(2);

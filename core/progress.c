@@ -304,6 +304,9 @@ bool fw_wait_until(fanwire_context *context, bool (*done)(void *), void *argumen
     struct lull lull = {0};
     bool reached, worked = false;
 
+    if (progress->host_armed) /* or else each step would ring, and this thread never sleep */
+        progress->host_stale = true;
+    progress->host_armed = false;
     progress->waiters++;
     end_stream(progress);
     if (run_tasks(context))
@@ -327,6 +330,8 @@ bool fw_wait_until(fanwire_context *context, bool (*done)(void *), void *argumen
         late = deadline != FW_NEVER && fw_now(&context->env) >= deadline;
     }
     atomic_store_explicit(&progress->waits, progress->waits + worked, memory_order_relaxed);
+    if (progress->host_stale) /* the sleep may have swallowed a ring that was meant for it */
+        fw_bell_ring(&progress->bell);
     if (!--progress->waiters && progress->parked)
         fw_condition_signal(&progress->park);
     return reached;
@@ -475,7 +480,7 @@ fanwire_status fanwire_wait(fanwire_context *context, bool (*ready)(void *user),
                             int timeout_ms)
 {
     struct question question = {context, ready, user, 0};
-    uint64_t deadline = timeout_ms < 0 ? FW_NEVER : fw_now(&context->env) + timeout_ms * FW_MS;
+    uint64_t deadline = fw_deadline(context, timeout_ms);
     fanwire_status status = FANWIRE_OK;
 
     fw_enter(context);
@@ -502,7 +507,7 @@ bool fanwire_progress(fanwire_context *context)
     bool moved;
 
     fw_enter(context);
-    progress->host_armed = false;
+    progress->host_armed = progress->host_stale = false;
     if (!progress->sleeper)
         fw_bell_reset(&progress->bell);
     moved = step(context);

@@ -152,6 +152,7 @@ void fw_region_truncate(fanwire_region *region, uint64_t length)
 
 static void unpin(struct fw_pin *pin, size_t count)
 {
+    pin->worker->registrations -= count;
     while (count)
         pin->worker->plugin->mr_dereg(pin->mrs[--count]);
 }
@@ -324,6 +325,7 @@ const struct fw_pin *fw_region_pin(fanwire_region *region, struct fw_worker *wor
     root->pins = pin;
     while (done < root->count && !register_range(root, pin, done))
         done++;
+    worker->registrations += done;
     pin->usable = done == root->count;
     if (pin->usable)
         return pin;

@@ -17,15 +17,18 @@ struct remote_device {
     unsigned distance, turn;
 };
 
-void fw_routes_describe(const fanwire_context *context, struct fw_writer *out)
+/* One that the peer may not use keeps its place, with a transport that nobody has. */
+void fw_routes_describe(const struct fw_peer *peer, struct fw_writer *out)
 {
+    const fanwire_context *context = peer->context;
+
     fw_write64(out, context->self->host);
     fw_write8(out, fw_number(&context->env, FW_OPTION_RAILS));
     fw_write32(out, context->worker_count);
     for (size_t i = 0; i < context->worker_count; i++) {
         const struct fw_device *device = context->workers[i].device;
 
-        fw_write_text(out, device->transport->name);
+        fw_write_text(out, fw_device_is(device, peer->device) ? device->transport->name : "");
         fw_write_text(out, device->name);
         fw_write32(out, device->info.capabilities);
         fw_write64(out, device->info.network);
@@ -171,8 +174,9 @@ static void explain_no_route(struct fw_peer *peer, const char *theirs, bool same
     char ours[256] = "";
 
     for (size_t i = 0; i < context->worker_count; i++)
-        fw_append(ours, sizeof(ours), " %s/%s", context->workers[i].device->transport->name,
-                  context->workers[i].device->name);
+        if (fw_device_is(context->workers[i].device, peer->device))
+            fw_append(ours, sizeof(ours), " %s/%s", context->workers[i].device->transport->name,
+                      context->workers[i].device->name);
     fw_routes_remember(peer,
                        "they are on %s; one allows%s and the other%s; see FANWIRE_TRANSPORTS and "
                        "FANWIRE_DEVICES",
@@ -202,12 +206,14 @@ bool fw_routes_choose(struct fw_peer *peer, struct fw_reader *description)
 
         if (!read_device(description, &theirs))
             return false;
-        fw_append(list, sizeof(list), " %s/%s", theirs.transport, theirs.name);
+        if (*theirs.transport)
+            fw_append(list, sizeof(list), " %s/%s", theirs.transport, theirs.name);
         for (size_t i = 0; i < context->worker_count; i++) {
             const struct fanwire_device *ours = &context->workers[i].device->info;
             struct fw_route *route = &peer->routes[peer->route_count];
 
-            if (!can_pair(context->workers[i].device, &theirs, same_host))
+            if (!can_pair(context->workers[i].device, &theirs, same_host) ||
+                !fw_device_is(context->workers[i].device, peer->device))
                 continue;
             route->worker = &context->workers[i];
             route->remote = remote;

@@ -101,7 +101,7 @@ void fw_transfers_do_without_key(struct fw_lane *lane, uint32_t id, uint32_t gen
 
 void fw_transfer_notice(struct fw_peer *peer, uint32_t notice, bool for_caller)
 {
-    if (for_caller && !fw_notice_receive(peer->context, peer->id, notice))
+    if (for_caller && !fw_notice_receive(peer->context, peer->alias, notice))
         fw_peer_out_of_memory(peer);
     for (size_t i = 0; i < fw_component_count && !for_caller; i++)
         if (fw_components[i]->notice)
@@ -126,8 +126,9 @@ static void count_direct(struct fw_transfer *transfer, uint64_t length)
 {
     struct fw_lane *lane = transfer->lane;
 
-    *(transfer->kind == FW_PUT ? &lane->peer->bytes_sent : &lane->peer->bytes_received) += length;
-    lane->peer->bytes_direct += length;
+    FW_ADD(lane, bytes_sent, transfer->kind == FW_PUT ? length : 0);
+    FW_ADD(lane, bytes_received, transfer->kind == FW_PUT ? 0 : length);
+    FW_ADD(lane, bytes_direct, length);
     transfer->issued += length;
     if (transfer->issued == transfer->length)
         fw_transfer_move(transfer, NULL);

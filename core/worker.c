@@ -82,6 +82,25 @@ fanwire_status fw_worker_open(fanwire_context *context, struct fw_worker *worker
     return FANWIRE_OK;
 }
 
+fanwire_status fw_worker_find(fanwire_context *context, const char *name, struct fw_worker **worker)
+{
+    char choices[512] = "";
+
+    *worker = NULL;
+    for (struct fw_worker *it = context->workers; it < context->workers + context->worker_count;
+         it++) {
+        fw_append(choices, sizeof(choices), " %s/%s", it->device->transport->name,
+                  it->device->name);
+        if (strlen(name) < FW_FULL_NAME && fw_device_is(it->device, name) &&
+            (!*worker || fw_device_compare(it->device, (*worker)->device) < 0))
+            *worker = it;
+    }
+    if (!*worker)
+        return fw_fail(FANWIRE_ERR_NOT_FOUND, "member %u has no device '%.100s'; it allows%s",
+                       context->self->id, name, choices);
+    return FANWIRE_OK;
+}
+
 void fw_workers_free(fanwire_context *context)
 {
     for (struct fw_worker *worker = context->open_workers; worker; worker = worker->next_open)

@@ -54,4 +54,9 @@ fanwire_status fw_allgather_start(fanwire_context *context, const struct fw_rost
 /* Drops out before `done` has run, which then never does. The others get `fault`. */
 void fw_allgather_abandon(struct fw_allgather *gather, const struct fw_fault *fault);
 
+/* exchange.c. For a public call, which does not hold the lock. */
+fanwire_status fw_allgather_and_wait(fanwire_context *context, const uint32_t *members,
+                                     size_t count, enum fw_topic_kind kind, const void *item,
+                                     size_t item_size, void *items);
+
 #endif

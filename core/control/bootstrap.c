@@ -22,6 +22,16 @@ static uint64_t identify_host(const struct fw_env *env)
     return fw_hash64(text, strlen(text));
 }
 
+static fanwire_status take_address(struct fw_control *control, const char *address,
+                                   const char *near)
+{
+    fanwire_status status = port_listen_at_home(control, address, near);
+
+    if (!status)
+        memcpy(control->self.address, control->home->addresses, sizeof(control->self.address));
+    return status;
+}
+
 static fanwire_status need(const struct fw_env *env, enum fw_option option, const char *by)
 {
     if (!fw_text(env, option))
@@ -57,7 +67,7 @@ static fanwire_status listen_at_own_entry(struct fw_control *control, const char
                        by, control->member_count);
     if ((status = control_load_key(control, NULL)))
         return status;
-    return control_listen(control, self->addresses, NULL);
+    return take_address(control, self->addresses, NULL);
 }
 
 static fanwire_status from_map(struct fw_control *control, const fanwire_config *config)
@@ -135,19 +145,23 @@ static fanwire_status from_peers(struct fw_control *control)
 static fanwire_status from_root(struct fw_control *control)
 {
     const char *root = fw_text(control->env, FW_OPTION_ROOT);
+    bool applies = !fw_text(control->env, FW_OPTION_RANK) && !fw_text(control->env, FW_OPTION_SIZE);
     fanwire_status status;
 
-    if ((status = take_rank_and_size(control, "FANWIRE_ROOT")))
+    if (!applies && (status = take_rank_and_size(control, "FANWIRE_ROOT")))
         return status;
     if ((status = member_set_addresses(control, 0, root, 0)))
         return fw_fail(status, "FANWIRE_ROOT: %s", fanwire_last_error());
     if ((status = control_load_key(control, NULL)))
         return status;
     control->rendezvous = true;
-    if (control->self.id == 0)
-        return control_listen(control, root, NULL);
+    if (!applies && control->self.id == 0)
+        return take_address(control, root, NULL);
+    if ((status = take_address(control, NULL, root)) ||
+        (applies && (status = rendezvous_apply(control))))
+        return status;
     member_want(control, fw_idmap_find(&control->by_id, 0));
-    return control_listen(control, NULL, root);
+    return FANWIRE_OK;
 }
 
 /* Each member's part: its incarnation, a key, and its addresses; or why it cannot take part. */
@@ -196,7 +210,7 @@ static fanwire_status from_allgather(struct fw_control *control, const fanwire_c
         return status;
     if (!(all = calloc(control->size, CARD_SIZE)))
         return fw_no_memory();
-    write_card(control, control_listen(control, NULL, NULL), mine);
+    write_card(control, take_address(control, NULL, NULL), mine);
     if (config->allgather(config->allgather_user, mine, all, CARD_SIZE))
         status = fw_fail(FANWIRE_ERR_SYSTEM, "the allgather callback failed");
     for (uint32_t id = 0; id < control->size && !status; id++)

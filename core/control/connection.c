@@ -14,13 +14,16 @@ static bool is_stranger(const struct connection *connection)
     return connection->state == ANSWERING || connection->state == CHALLENGED;
 }
 
-static struct connection *connection_new(struct fw_control *control, enum connection_state state)
+static struct connection *connection_new(struct fw_control *control, struct port *port,
+                                         enum connection_state state)
 {
     struct connection *connection = calloc(1, sizeof(*connection));
 
     if (!connection)
         return NULL;
     connection->control = control;
+    connection->port = port;
+    port->connections++;
     connection->state = state;
     connection->heard = fw_now(control->env);
     TAILQ_INIT(&connection->queue);
@@ -34,6 +37,7 @@ static void connection_free(struct connection *connection)
     FW_FOREACH_SAFE (out, &connection->queue, link)
         free(out);
     TAILQ_REMOVE(&connection->control->connections, connection, link);
+    connection->port->connections--;
     free(connection->inbox.bytes);
     free(connection);
 }
@@ -41,12 +45,13 @@ static void connection_free(struct connection *connection)
 fanwire_status connection_call(struct fw_control *control, struct member *member,
                                const char *address)
 {
-    struct connection *connection = connection_new(control, CALLING);
+    struct connection *connection = connection_new(control, control->home, CALLING);
     fanwire_status status;
 
     if (!connection)
         return fw_no_memory();
-    if ((status = control->plugin->dial(control->worker, address, connection, &connection->ep))) {
+    if ((status =
+             control->plugin->dial(control->home->worker, address, connection, &connection->ep))) {
         connection_free(connection);
         return status;
     }
@@ -55,9 +60,9 @@ fanwire_status connection_call(struct fw_control *control, struct member *member
     return FANWIRE_OK;
 }
 
-static void answer(struct fw_control *control, struct fanwire_ep *ep)
+static void answer(struct fw_control *control, struct port *port, struct fanwire_ep *ep)
 {
-    struct connection *connection = connection_new(control, ANSWERING), *oldest;
+    struct connection *connection = connection_new(control, port, ANSWERING), *oldest;
 
     control->plugin->adopt(ep, connection);
     if (!connection) {
@@ -114,9 +119,10 @@ void connection_part(struct connection *connection)
     control_wake_at(connection->control, connection->heard + PARTING_TIME);
 }
 
-void connection_say_goodbye(struct connection *connection, const char *complaint)
+void connection_say_goodbye(struct connection *connection, enum control_frame kind,
+                            const char *complaint)
 {
-    connection_send(connection, CONTROL_GOODBYE, complaint, strlen(complaint));
+    connection_send(connection, kind, complaint, strlen(complaint));
     connection_part(connection);
 }
 
@@ -134,8 +140,8 @@ void connection_fail(struct connection *connection, fanwire_status status, const
         fw_log(connection->control->env, FANWIRE_LOG_DEBUG, "dropped a caller: %s", reason);
     connection_close(connection);
     if (established)
-        member_down(connection->control, member, FANWIRE_ERR_PEER_FAILED, "member %u has died: %s",
-                    member->id, reason);
+        member_down(connection->control, member, FANWIRE_ERR_PEER_FAILED, "%s has died: %s",
+                    member_name(member).text, reason);
     else if (member)
         member_call_failed(connection->control, member, status, reason);
 }
@@ -211,19 +217,26 @@ void *connection_place(const struct fanwire_host *host, void *user,
     return place ? place + offset : NULL;
 }
 
-static void hear_goodbye(struct connection *connection, const struct fw_reader *complaint)
+static void hear_goodbye(struct connection *connection, enum control_frame kind,
+                         const struct fw_reader *complaint)
 {
+    struct fw_control *control = connection->control;
     struct member *member = connection->member;
 
     connection_close(connection);
-    member->left = !complaint->left;
-    if (member->left)
-        member_down(connection->control, member, FANWIRE_ERR_PEER_LEFT, "member %u has left",
-                    member->id);
+    member->forgiven = kind == CONTROL_FAREWELL;
+    member->left = !complaint->left && !member->forgiven;
+    if (complaint->left)
+        member_down(control, member, FANWIRE_ERR_PEER_FAILED, "%s has given up on this one: %.*s",
+                    member_name(member).text, (int)complaint->left, (const char *)complaint->bytes);
     else
-        member_down(connection->control, member, FANWIRE_ERR_PEER_FAILED,
-                    "member %u has given up on this one: %.*s", member->id, (int)complaint->left,
-                    (const char *)complaint->bytes);
+        member_down(control, member, FANWIRE_ERR_PEER_LEFT, "%s has %s", member_name(member).text,
+                    member->forgiven ? "removed this one" : "left");
+}
+
+static bool is_goodbye(enum control_frame kind)
+{
+    return kind == CONTROL_GOODBYE || kind == CONTROL_FAREWELL;
 }
 
 static void receive(struct connection *connection, const struct fanwire_frame *frame)
@@ -237,7 +250,7 @@ static void receive(struct connection *connection, const struct fanwire_frame *f
     }
     body = fw_inbox_take(&connection->inbox);
     if (connection->state == PARTING) {
-        if (kind == CONTROL_GOODBYE)
+        if (is_goodbye(kind))
             connection_close(connection);
         return;
     }
@@ -247,18 +260,19 @@ static void receive(struct connection *connection, const struct fanwire_frame *f
     else if (kind == CONTROL_MESSAGE)
         control_note(connection->control, connection->member, FW_NOTE_MESSAGE, FANWIRE_OK,
                      body.bytes, body.left);
-    else if (kind == CONTROL_GOODBYE)
-        hear_goodbye(connection, &body);
+    else if (is_goodbye(kind))
+        hear_goodbye(connection, kind, &body);
     else if (kind != CONTROL_HEARTBEAT)
         rendezvous_receive(connection, kind, &body);
 }
 
-void connection_handle(struct fw_control *control, const struct fanwire_event *event)
+void connection_handle(struct fw_control *control, struct port *port,
+                       const struct fanwire_event *event)
 {
     struct connection *connection = event->user;
 
     if (event->kind == FANWIRE_EVENT_ACCEPTED) {
-        answer(control, event->ep);
+        answer(control, port, event->ep);
     } else if (event->kind == FANWIRE_EVENT_DONE) {
         free(FW_CONTAINER(event->op, struct outgoing, op));
     } else if (connection && event->kind == FANWIRE_EVENT_CLOSED) {
@@ -289,9 +303,9 @@ static void expire(struct connection *connection)
         return;
     }
     snprintf(complaint, sizeof(complaint), "nothing was heard for %s (FANWIRE_TIMEOUT)", timeout);
-    connection_say_goodbye(connection, complaint);
-    member_down(control, member, FANWIRE_ERR_PEER_FAILED, "member %u is frozen or cut off: %s",
-                member->id, complaint);
+    connection_say_goodbye(connection, CONTROL_GOODBYE, complaint);
+    member_down(control, member, FANWIRE_ERR_PEER_FAILED, "%s is frozen or cut off: %s",
+                member_name(member).text, complaint);
 }
 
 void connection_check_pulse(struct fw_control *control, uint64_t now)

@@ -3,8 +3,6 @@
 
 #include <sodium.h>
 
-enum { BATCH = 32 };
-
 void control_wake_at(struct fw_control *control, uint64_t time)
 {
     control->timers_at = fw_min(control->timers_at, time);
@@ -23,13 +21,31 @@ void control_note(struct fw_control *control, const struct member *member, int k
     *note = (struct fw_note){.kind = kind,
                              .id = member->id,
                              .incarnation = member->incarnation,
+                             .session = member->session,
                              .threaded = member->threaded,
+                             .origin = member->origin,
                              .status = status,
                              .length = length};
     if (length)
         memcpy(note->data, data, length);
     STAILQ_INSERT_TAIL(&control->notes, note, link);
     control->has_notes = true;
+}
+
+void control_rename_notes(struct fw_control *control, uint32_t from, uint32_t to)
+{
+    struct fw_note *note = STAILQ_FIRST(&control->notes), *next;
+
+    STAILQ_INIT(&control->notes);
+    for (; note; note = next) {
+        next = STAILQ_NEXT(note, link);
+        note->id = note->id == from ? to : note->id;
+        if (note->id == FANWIRE_NOBODY)
+            free(note);
+        else
+            STAILQ_INSERT_TAIL(&control->notes, note, link);
+    }
+    control->has_notes = !STAILQ_EMPTY(&control->notes);
 }
 
 struct fw_note *fw_control_take_note(struct fw_control *control)
@@ -75,7 +91,7 @@ static void say_goodbye_to_all(struct fw_control *control)
     TAILQ_FOREACH (connection, &control->connections, link) {
         /* One that has our proof may count us as connected already. */
         if (connection->state == ESTABLISHED || connection->state == PROVED)
-            connection_say_goodbye(connection, "");
+            connection_say_goodbye(connection, CONTROL_GOODBYE, "");
         else if (connection->state != PARTING)
             connection_close(connection);
     }
@@ -83,12 +99,9 @@ static void say_goodbye_to_all(struct fw_control *control)
 
 static bool step(struct fw_control *control)
 {
-    struct fanwire_event events[BATCH];
-    size_t count = control->worker ? control->plugin->poll(control->worker, events, BATCH) : 0;
+    bool moved = ports_poll(control);
     uint64_t now;
 
-    for (size_t i = 0; i < count; i++)
-        connection_handle(control, &events[i]);
     rendezvous_spread_news(control);
     now = fw_now(control->env);
     if (now >= control->timers_at)
@@ -100,19 +113,7 @@ static bool step(struct fw_control *control)
         control->has_left = true;
         fw_bell_ring(control->upper_bell);
     }
-    return count;
-}
-
-/* Returns the time until which it is safe to sleep. */
-static uint64_t arm(struct fw_control *control)
-{
-    int fd;
-
-    if (!control->worker)
-        return control->timers_at;
-    if (!control->plugin->arm)
-        return fw_min(control->timers_at, fw_now(control->env) + FW_MS);
-    return control->plugin->arm(control->worker, &fd) ? control->timers_at : 0;
+    return moved;
 }
 
 static void unlock(struct fw_control *control)
@@ -122,8 +123,7 @@ static void unlock(struct fw_control *control)
         fw_bell_ring(control->upper_bell);
 }
 
-/* After a call from outside has used the worker or moved a timer. */
-static void unlock_and_wake(struct fw_control *control)
+void control_unlock_and_wake(struct fw_control *control)
 {
     unlock(control);
     fw_bell_ring(&control->bell);
@@ -145,7 +145,7 @@ uint64_t fw_control_arm(struct fw_control *control)
     uint64_t deadline;
 
     pthread_mutex_lock(&control->lock);
-    deadline = arm(control);
+    deadline = fw_min(control->timers_at, ports_arm(control));
     pthread_mutex_unlock(&control->lock);
     return deadline;
 }
@@ -155,45 +155,27 @@ int fw_control_fd(const struct fw_control *control)
     return control->bell.epoll;
 }
 
-static void *run_thread(void *argument)
+void control_turn(struct fw_control *control, bool (*done)(const struct fw_control *control))
 {
-    struct fw_control *control = argument;
     const struct fanwire_platform *platform = &control->env->platform;
+    uint64_t deadline;
 
-    for (;;) {
-        uint64_t deadline;
-
-        fw_control_step(control);
-        if (control->stopping)
-            return NULL;
-        if ((deadline = fw_control_arm(control)))
-            platform->sleep(platform->user, control->bell.epoll,
-                            fw_time_left(fw_now(control->env), deadline));
-    }
+    fw_control_step(control);
+    if (!done(control) && (deadline = fw_control_arm(control)))
+        platform->sleep(platform->user, control->bell.epoll,
+                        fw_time_left(fw_now(control->env), deadline));
 }
 
-/* Of several addresses, the first says where to listen. */
-fanwire_status control_listen(struct fw_control *control, const char *address, const char *near)
+static bool is_stopping(const struct fw_control *control)
 {
-    const char *names[FW_MAX_DEVICES + 1] = {NULL}, *given = address ? address : near;
-    struct fanwire_listen where = {.size = sizeof(where), .devices = names};
-    const struct fw_device *device;
-    char first[FW_MAX_ADDRESSES];
-    fanwire_status status;
-    size_t count = 0;
+    return control->stopping;
+}
 
-    if (given) {
-        snprintf(first, sizeof(first), "%.*s", (int)strcspn(given, "+"), given);
-        *(address ? &where.address : &where.near) = first;
-    }
-    TAILQ_FOREACH (device, &control->host.transport->devices, link)
-        if (device->for_control)
-            names[count++] = device->name;
-    if ((status = control->plugin->open(&control->host.table, NULL, &control->worker)) ||
-        (status = fw_bell_watch_worker(&control->bell, control->plugin, control->worker)))
-        return status;
-    return control->plugin->listen(control->worker, &where, control->self.address,
-                                   sizeof(control->self.address));
+static void *run_thread(void *control)
+{
+    while (!is_stopping(control))
+        control_turn(control, is_stopping);
+    return NULL;
 }
 
 fanwire_status fw_control_open(const struct fw_env *env, const struct fw_catalog *catalog,
@@ -215,6 +197,7 @@ fanwire_status fw_control_open(const struct fw_env *env, const struct fw_catalog
     control->timers_at = control->due_at = FW_NEVER;
     control->opened_at = fw_now(env);
     pthread_mutex_init(&control->lock, NULL);
+    TAILQ_INIT(&control->ports);
     TAILQ_INIT(&control->connections);
     TAILQ_INIT(&control->members);
     STAILQ_INIT(&control->notes);
@@ -235,7 +218,7 @@ void fw_control_leave(struct fw_control *control)
 {
     pthread_mutex_lock(&control->lock);
     control->phase = FINISHING_RENDEZVOUS;
-    unlock_and_wake(control);
+    control_unlock_and_wake(control);
 }
 
 bool fw_control_has_left(struct fw_control *control)
@@ -252,10 +235,10 @@ void fw_control_close(struct fw_control *control)
         fw_bell_ring(&control->bell);
         pthread_join(control->thread, NULL);
     }
-    while (!TAILQ_EMPTY(&control->connections)) /* callers that came after the goodbyes */
+    say_goodbye_to_all(control); /* after a failure to start, or to callers that came late */
+    while (!TAILQ_EMPTY(&control->connections))
         fw_control_step(control);
-    if (control->worker)
-        control->plugin->close(control->worker);
+    ports_free(control);
     while ((note = fw_control_take_note(control)))
         free(note);
     FW_FOREACH_SAFE (member, &control->members, link)
@@ -271,6 +254,20 @@ const struct fw_identity *fw_control_self(const struct fw_control *control)
     return &control->self;
 }
 
+/* All must agree on the whole job, so one that rank 0 has admitted later is no part of it. */
+static bool is_extra(const struct fw_control *control, const struct member *member)
+{
+    return member->id >= control->size && !fw_is_guest(member->id) && !member->removed &&
+           (member->added || !control->rendezvous);
+}
+
+static bool knows(const struct fw_control *control, uint32_t id)
+{
+    const struct member *member = fw_idmap_find(&control->by_id, id);
+
+    return member ? !member->removed && !fw_is_guest(id) : id < control->size;
+}
+
 size_t fw_control_members(struct fw_control *control, uint32_t **ids)
 {
     const struct member *member;
@@ -278,13 +275,16 @@ size_t fw_control_members(struct fw_control *control, uint32_t **ids)
 
     pthread_mutex_lock(&control->lock);
     count = control->size;
-    TAILQ_FOREACH (member, &control->members, link)
-        count += member->id >= control->size;
+    TAILQ_FOREACH (member, &control->members, link) {
+        count += is_extra(control, member);
+        count -= member->id < control->size && member->removed;
+    }
     if (ids && (*ids = malloc(fw_max(count, 1) * sizeof(**ids)))) {
-        for (; i < control->size; i++)
-            (*ids)[i] = i;
+        for (uint32_t id = 0; id < control->size; id++)
+            if (knows(control, id))
+                (*ids)[i++] = id;
         TAILQ_FOREACH (member, &control->members, link)
-            if (member->id >= control->size)
+            if (is_extra(control, member))
                 (*ids)[i++] = member->id;
         qsort(*ids, count, sizeof(**ids), fw_compare_ids);
     }
@@ -297,27 +297,56 @@ bool fw_control_knows(struct fw_control *control, uint32_t id)
     bool known;
 
     pthread_mutex_lock(&control->lock);
-    known = id < control->size || fw_idmap_find(&control->by_id, id);
+    known = knows(control, id);
     pthread_mutex_unlock(&control->lock);
     return known;
 }
 
-fanwire_status fw_control_add(struct fw_control *control, uint32_t id, const char *address)
+static fanwire_status add(struct fw_control *control, uint32_t id, const char *address)
 {
-    struct member *member;
+    struct member *member = fw_is_guest(id) ? NULL : fw_idmap_find(&control->by_id, id);
     fanwire_status status;
 
-    if (!control->worker)
+    if (!*control->self.address)
         return fw_fail(FANWIRE_ERR_INVALID,
                        "this context was opened alone; give it an address of its own first");
-    pthread_mutex_lock(&control->lock);
-    status = member_set_addresses(control, id, address, 0);
-    if (!status && (member = fw_idmap_find(&control->by_id, id))->state == MEMBER_GONE) {
+    if ((address || !member) && (status = member_set_addresses(control, id, address, 0)))
+        return status;
+    member = fw_idmap_find(&control->by_id, id);
+    member->added = true;
+    if (member->state == MEMBER_GONE) {
         member->state = MEMBER_IDLE;
-        member->left = false;
+        member->left = member->removed = false;
+        member->forgiven = true;
     }
-    unlock_and_wake(control);
+    return FANWIRE_OK;
+}
+
+fanwire_status fw_control_add(struct fw_control *control, uint32_t id, const char *address)
+{
+    fanwire_status status;
+
+    pthread_mutex_lock(&control->lock);
+    status = add(control, id, address);
+    control_unlock_and_wake(control);
     return status;
+}
+
+fanwire_status fw_control_remove(struct fw_control *control, uint32_t id)
+{
+    struct member *member = NULL;
+
+    pthread_mutex_lock(&control->lock);
+    if (id == control->self.id || !knows(control, id)) {
+        fw_explain("the job has no other member %u", id);
+    } else if ((member = member_get(control, id))) {
+        member->removed = true;
+        if (member->connection)
+            connection_say_goodbye(member->connection, CONTROL_FAREWELL, "");
+        member_down(control, member, FANWIRE_ERR_CANCELLED, "member %u has been removed", id);
+    }
+    control_unlock_and_wake(control);
+    return member ? FANWIRE_OK : FANWIRE_ERR_INVALID;
 }
 
 void fw_control_renew(struct fw_control *control, uint32_t id, uint64_t incarnation)
@@ -326,7 +355,8 @@ void fw_control_renew(struct fw_control *control, uint32_t id, uint64_t incarnat
 
     pthread_mutex_lock(&control->lock);
     member = fw_idmap_find(&control->by_id, id);
-    if (member && member->state == MEMBER_GONE && member->incarnation != incarnation) {
+    if (member && member->state == MEMBER_GONE && !member->removed &&
+        member->incarnation != incarnation) {
         member->state = MEMBER_IDLE;
         member->left = false;
     }
@@ -360,37 +390,36 @@ fanwire_status fw_control_want(struct fw_control *control, uint32_t id)
                          strlen(reason) + 1);
         }
     }
-    unlock_and_wake(control);
+    control_unlock_and_wake(control);
     return member ? FANWIRE_OK : FANWIRE_ERR_LIMIT;
 }
 
-static struct member *find_connected(struct fw_control *control, uint32_t id, uint64_t incarnation)
+static struct member *find_connected(struct fw_control *control, uint32_t id, uint64_t session)
 {
     struct member *member = fw_idmap_find(&control->by_id, id);
 
-    return member && member->connection && member->incarnation == incarnation ? member : NULL;
+    return member && member->connection && member->session == session ? member : NULL;
 }
 
-void fw_control_send(struct fw_control *control, uint32_t id, uint64_t incarnation,
-                     const void *message, size_t length)
+void fw_control_send(struct fw_control *control, uint32_t id, uint64_t session, const void *message,
+                     size_t length)
 {
     struct member *member;
 
     pthread_mutex_lock(&control->lock);
-    if ((member = find_connected(control, id, incarnation)))
+    if ((member = find_connected(control, id, session)))
         connection_send(member->connection, CONTROL_MESSAGE, message, length);
-    unlock_and_wake(control);
+    control_unlock_and_wake(control);
 }
 
-void fw_control_expel(struct fw_control *control, uint32_t id, uint64_t incarnation,
-                      const char *reason)
+void fw_control_expel(struct fw_control *control, uint32_t id, uint64_t session, const char *reason)
 {
     struct member *member;
 
     pthread_mutex_lock(&control->lock);
-    if ((member = find_connected(control, id, incarnation))) {
-        connection_say_goodbye(member->connection, reason);
+    if ((member = find_connected(control, id, session))) {
+        connection_say_goodbye(member->connection, CONTROL_GOODBYE, reason);
         member_down(control, member, FANWIRE_ERR_PEER_FAILED, "%s", reason);
     }
-    unlock_and_wake(control);
+    control_unlock_and_wake(control);
 }

@@ -14,6 +14,13 @@ enum { FW_MAX_CONTROL_MESSAGE = 64 << 10 };
 
 struct fw_control;
 
+/* Of a guest. */
+struct fw_origin {
+    uint64_t port;   /* at which it has called, or 0 for the context's own */
+    uint32_t member; /* its id, if it has the same FANWIRE_JOB; or FANWIRE_NOBODY */
+    bool called;     /* we have, not it */
+};
+
 struct fw_note {
     STAILQ_ENTRY(fw_note) link;
     enum {
@@ -23,7 +30,9 @@ struct fw_note {
     } kind;
     uint32_t id;
     uint64_t incarnation; /* tells one process with this id from the next */
+    uint64_t session;     /* and one connection to it from the next */
     bool threaded;        /* it makes progress without being called */
+    struct fw_origin origin;
     fanwire_status status;
     size_t length;
     uint8_t data[];
@@ -52,10 +61,13 @@ const struct fw_identity *fw_control_self(const struct fw_control *control);
 size_t fw_control_members(struct fw_control *control, uint32_t **ids);
 bool fw_control_knows(struct fw_control *control, uint32_t id);
 
-/* Sets a member's address, and lets a successor of one that has left back in. */
+/* Sets a member's address, unless that is NULL, and lets it or its successor back in. */
 fanwire_status fw_control_add(struct fw_control *control, uint32_t id, const char *address);
 
-/* Likewise, for an incarnation that others have met. */
+/* Says goodbye to a member, and refuses it until it is added again. FW_NOTE_DOWN follows. */
+fanwire_status fw_control_remove(struct fw_control *control, uint32_t id);
+
+/* Like fw_control_add, for an incarnation that others have met. */
 void fw_control_renew(struct fw_control *control, uint32_t id, uint64_t incarnation);
 
 /* Notes that these members have been heard of through others, and so are not still to come. */
@@ -64,13 +76,30 @@ void fw_control_vouch(struct fw_control *control, const uint32_t *ids, size_t co
 /* Asks for a connection to a member. FW_NOTE_UP or FW_NOTE_DOWN follows, unless one has come. */
 fanwire_status fw_control_want(struct fw_control *control, uint32_t id);
 
-/* Dropped if that incarnation is gone. */
-void fw_control_send(struct fw_control *control, uint32_t id, uint64_t incarnation,
-                     const void *message, size_t length);
+/* Dropped if that session is over. */
+void fw_control_send(struct fw_control *control, uint32_t id, uint64_t session, const void *message,
+                     size_t length);
 
 /* Gives up on a member, and tells it why. */
-void fw_control_expel(struct fw_control *control, uint32_t id, uint64_t incarnation,
+void fw_control_expel(struct fw_control *control, uint32_t id, uint64_t session,
                       const char *reason);
+
+/* Guests. One that calls us gets its id with its FW_NOTE_UP. */
+fanwire_status fw_control_add_guest(struct fw_control *control, uint32_t *id);
+/* Calls `addresses` once or, if that is NULL, a member until it appears. A note follows. */
+fanwire_status fw_control_call(struct fw_control *control, uint32_t id, const char *addresses,
+                               uint32_t member);
+/* Gives the connection and the notes of a guest that has called to one that has had none. */
+void fw_control_merge(struct fw_control *control, uint32_t from, uint32_t into);
+/* Says goodbye or stops calling. With `forget`, the id and its notes go too. */
+void fw_control_hang_up(struct fw_control *control, uint32_t id, bool forget);
+
+/* Where guests can call the context itself. One that was opened alone starts to listen. */
+fanwire_status fw_control_door(struct fw_control *control, char addresses[FW_MAX_ADDRESSES]);
+/* Opens a port for guests at `address`, or at any if that is NULL. */
+fanwire_status fw_control_bind(struct fw_control *control, const char *device, const char *address,
+                               uint64_t *id, char addresses[FW_MAX_ADDRESSES]);
+void fw_control_unbind(struct fw_control *control, uint64_t id);
 
 /* The next note, for the caller to free; or NULL. */
 struct fw_note *fw_control_take_note(struct fw_control *control);

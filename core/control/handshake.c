@@ -19,6 +19,7 @@ enum refusal {
     ID_IN_USE,
     ID_HAS_LEFT,
     GIVEN_UP,
+    REMOVED,
     REFUSAL_COUNT,
 };
 
@@ -38,6 +39,7 @@ static const struct {
     [ID_IN_USE] = {FANWIRE_ERR_BUSY, "another live process has the same id as this one"},
     [ID_HAS_LEFT] = {FANWIRE_ERR_BUSY, "it still belongs to an earlier run of the job"},
     [GIVEN_UP] = {FANWIRE_ERR_PEER_FAILED, "it has given up on this member"},
+    [REMOVED] = {FANWIRE_ERR_BUSY, "it has removed this member"},
 };
 
 static void send_hello(struct connection *connection, enum control_frame kind, uint32_t to)
@@ -55,6 +57,13 @@ static void send_hello(struct connection *connection, enum control_frame kind, u
     fw_write8(&out, fw_is_threaded(control->env));
     fw_random(control->env, out.bytes + out.length, NONCE_SIZE);
     connection_send(connection, kind, out.bytes, HELLO_SIZE);
+}
+
+/* Guests ask for nobody, and need only the key. */
+static bool is_for_guest(const struct connection *connection)
+{
+    return connection->member ? fw_is_guest(connection->member->id)
+                              : connection->theirs.to == FANWIRE_NOBODY;
 }
 
 /* The version comes first in every version. */
@@ -75,9 +84,12 @@ static enum refusal read_hello(struct connection *connection, struct fw_reader *
     hello->threaded = fw_read8(&in);
     if (hello->version != WIRE_VERSION || body->bad || !hello->incarnation)
         return OTHER_VERSION;
+    if (is_for_guest(connection))
+        return ADMITTED;
     if (hello->job != control->job)
         return OTHER_JOB;
-    if (hello->to != control->self.id || hello->from == FANWIRE_NOBODY)
+    if (hello->to != control->self.id || fw_is_guest(hello->from) || connection->port->id ||
+        !*control->self.address)
         return OTHER_MEMBER;
     if (hello->size && control->size && hello->size != control->size)
         return OTHER_SIZE;
@@ -136,8 +148,9 @@ static void refuse(struct connection *connection, enum refusal refusal)
 {
     struct fw_control *control = connection->control;
     uint32_t id = connection->theirs.from;
-    struct member *member =
-        id < control->size ? member_get(control, id) : fw_idmap_find(&control->by_id, id);
+    struct member *member = is_for_guest(connection) || fw_is_guest(id) ? NULL
+                            : id < control->size                        ? member_get(control, id)
+                                                 : fw_idmap_find(&control->by_id, id);
     uint8_t code = refusal;
     char reason[FW_MESSAGE_SIZE];
 
@@ -177,7 +190,9 @@ static enum refusal judge(const struct connection *connection, const struct memb
         connection_send(member->connection, CONTROL_HEARTBEAT, NULL, 0);
         return same ? CROSSED : ID_IN_USE;
     }
-    if (same)
+    if (member->removed)
+        return REMOVED;
+    if (same && !member->forgiven)
         return GIVEN_UP;
     if (member->left)
         return ID_HAS_LEFT;
@@ -194,8 +209,18 @@ static void on_hello(struct connection *connection, struct fw_reader *body)
         refuse(connection, refusal);
         return;
     }
-    send_hello(connection, CONTROL_CHALLENGE, connection->theirs.from);
+    send_hello(connection, CONTROL_CHALLENGE,
+               is_for_guest(connection) ? FANWIRE_NOBODY : connection->theirs.from);
     connection->state = CHALLENGED;
+}
+
+static bool is_the_one(const struct fw_control *control, const struct member *member,
+                       const struct hello *hello)
+{
+    if (fw_is_guest(member->id))
+        return member->seeks == FANWIRE_NOBODY ||
+               (hello->from == member->seeks && hello->job == control->job);
+    return hello->from == member->id && (!member->listed || hello->incarnation == member->listed);
 }
 
 static void on_challenge(struct connection *connection, struct fw_reader *body)
@@ -203,8 +228,7 @@ static void on_challenge(struct connection *connection, struct fw_reader *body)
     const struct member *member = connection->member;
     enum refusal refusal = read_hello(connection, body);
 
-    if (!refusal && (connection->theirs.from != member->id ||
-                     (member->listed && connection->theirs.incarnation != member->listed)))
+    if (!refusal && !is_the_one(connection->control, member, &connection->theirs))
         refusal = OTHER_MEMBER;
     if (refusal) {
         give_up_call(connection, refusal);
@@ -221,7 +245,9 @@ static void on_proof(struct connection *connection, const struct fw_reader *body
 
     if (!check_proof(connection, CONTROL_PROOF, body)) {
         refuse(connection, OTHER_KEY);
-    } else if (!(member = member_get(connection->control, connection->theirs.from))) {
+    } else if (!(member = is_for_guest(connection)
+                              ? guest_new(connection->control)
+                              : member_get(connection->control, connection->theirs.from))) {
         connection_fail(connection, FANWIRE_ERR_LIMIT, "%s", fanwire_last_error());
     } else if ((refusal = judge(connection, member))) {
         refuse(connection, refusal);
@@ -235,7 +261,8 @@ void handshake_start(struct connection *connection)
 {
     if (connection->state != CALLING)
         return;
-    send_hello(connection, CONTROL_HELLO, connection->member->id);
+    send_hello(connection, CONTROL_HELLO,
+               is_for_guest(connection) ? FANWIRE_NOBODY : connection->member->id);
     connection->state = GREETED;
 }
 

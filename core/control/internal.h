@@ -17,6 +17,9 @@ enum control_frame {
     CONTROL_JOIN,      /* to rank 0: the sender's addresses */
     CONTROL_DIRECTORY, /* from rank 0: those of others */
     CONTROL_GOODBYE,
+    CONTROL_FAREWELL, /* a goodbye from one that stays, and may call again */
+    CONTROL_APPLY,    /* to rank 0, as a guest: give me an id */
+    CONTROL_ASSIGN,   /* from rank 0: the id, and the size of the job */
 };
 
 enum {
@@ -37,8 +40,19 @@ struct outgoing {
     uint8_t payload[];
 };
 
+/* A worker. */
+struct port {
+    TAILQ_ENTRY(port) link;
+    uint64_t id; /* 0 for the context's own */
+    struct fanwire_worker *worker;
+    char addresses[FW_MAX_ADDRESSES]; /* empty unless it listens */
+    size_t connections;
+    bool closed; /* it goes with the last of them */
+};
+
 struct connection {
     struct fw_control *control;
+    struct port *port;
     TAILQ_ENTRY(connection) link;
     LIST_ENTRY(connection) sibling; /* among a member's calls */
     struct fanwire_ep *ep;
@@ -69,8 +83,11 @@ struct member {
     char *addresses;
     uint64_t listed;      /* the incarnation known to have listened there, or 0 */
     uint64_t incarnation; /* of the one that we have met, or 0 */
+    uint64_t session;
     bool threaded;
-    bool left; /* in good order: a process with its id belongs to the next job */
+    bool added, removed; /* by the caller */
+    bool forgiven;       /* the same incarnation may come back */
+    bool left;           /* in good order: a process with its id belongs to the next job */
     struct connection *connection;
 
     LIST_HEAD(, connection) calls;
@@ -81,6 +98,9 @@ struct member {
     bool timed_out, warned;
     fanwire_status verdict; /* of this round's calls, if none succeeds */
     char *reason;           /* of the last call that failed */
+
+    struct fw_origin origin;
+    uint32_t seeks; /* of a guest: the member that it calls, or FANWIRE_NOBODY */
 
     uint64_t version, told; /* at rank 0: of its entry, and of the newest that it has been sent */
 };
@@ -104,7 +124,10 @@ struct fw_control {
 
     const struct fanwire_plugin *plugin;
     struct fw_host host;
-    struct fanwire_worker *worker; /* NULL in a job of one */
+    TAILQ_HEAD(, port) ports;
+    struct port *home; /* the context's own; in a job of one, NULL until a guest needs it */
+    uint64_t serial;   /* of the last port or session */
+    uint32_t guests;   /* that there have been */
     TAILQ_HEAD(, connection) connections;
     size_t strangers;  /* accepted, and not yet through the handshake */
     uint64_t warnings; /* about callers that were refused */
@@ -118,6 +141,7 @@ struct fw_control {
     bool rendezvous, has_news;
     uint64_t version;
     size_t joined;
+    uint32_t next_id; /* at rank 0: for one that applies */
     enum { STAYING, FINISHING_RENDEZVOUS, LEAVING } phase;
 
     STAILQ_HEAD(, fw_note) notes;
@@ -128,13 +152,37 @@ struct fw_control {
 void control_note(struct fw_control *control, const struct member *member, int kind,
                   fanwire_status status, const void *data, size_t length);
 void control_wake_at(struct fw_control *control, uint64_t time);
-fanwire_status control_listen(struct fw_control *control, const char *address, const char *near);
+/* With FANWIRE_NOBODY, drops them. */
+void control_rename_notes(struct fw_control *control, uint32_t from, uint32_t to);
+/* After a call from outside has used a worker or moved a timer. */
+void control_unlock_and_wake(struct fw_control *control);
+/* Takes a step, and sleeps until the next is due unless `done` says otherwise. */
+void control_turn(struct fw_control *control, bool (*done)(const struct fw_control *control));
+
+/* port.c */
+fanwire_status port_open_home(struct fw_control *control);
+/* Does nothing if it listens already. */
+fanwire_status port_listen_at_home(struct fw_control *control, const char *address,
+                                   const char *near);
+bool ports_poll(struct fw_control *control);
+/* Returns the time until which it is safe to sleep. */
+uint64_t ports_arm(struct fw_control *control);
+void ports_free(struct fw_control *control);
+
+/* guest.c */
+struct member *guest_new(struct fw_control *control);
+/* Takes over the address, or the end, of the member that it seeks. */
+void guest_follow(struct fw_control *control, struct member *guest, uint64_t now);
+void guest_hang_up(struct member *guest);
+void guest_free(struct fw_control *control, struct member *guest);
 
 /* bootstrap.c */
 fanwire_status control_bootstrap(struct fw_control *control, const fanwire_config *config);
 
 /* key.c */
 fanwire_status control_load_key(struct fw_control *control, const uint8_t *fresh);
+/* A context that was opened alone has had no use for one. */
+fanwire_status control_need_key(struct fw_control *control);
 
 /* connection.c */
 void *connection_place(const struct fanwire_host *host, void *user,
@@ -145,11 +193,13 @@ void connection_send(struct connection *connection, enum control_frame kind, con
                      size_t length);
 void connection_establish(struct connection *connection, struct member *member);
 void connection_part(struct connection *connection);
-void connection_say_goodbye(struct connection *connection, const char *complaint);
+void connection_say_goodbye(struct connection *connection, enum control_frame kind,
+                            const char *complaint);
 void connection_close(struct connection *connection);
 void connection_fail(struct connection *connection, fanwire_status status, const char *format, ...)
     FW_PRINTF(3);
-void connection_handle(struct fw_control *control, const struct fanwire_event *event);
+void connection_handle(struct fw_control *control, struct port *port,
+                       const struct fanwire_event *event);
 void connection_check_pulse(struct fw_control *control, uint64_t now);
 
 /* handshake.c */
@@ -158,12 +208,17 @@ void handshake_receive(struct connection *connection, enum control_frame kind,
                        struct fw_reader *body);
 
 /* member.c */
+/* For messages about its end. */
+struct member_name {
+    char text[48];
+} member_name(const struct member *member);
 struct member *member_get(struct fw_control *control, uint32_t id);
 fanwire_status member_set_addresses(struct fw_control *control, uint32_t id, const char *addresses,
                                     uint64_t listed);
 void member_want(struct fw_control *control, struct member *member);
 void member_call_failed(struct fw_control *control, struct member *member, fanwire_status status,
                         const char *reason);
+void member_drop_calls(struct member *member);
 void member_remember(struct member *member, const char *reason);
 void member_up(struct member *member, struct connection *connection,
                const uint8_t secret[FW_HASH_SIZE]);
@@ -173,6 +228,8 @@ void member_run_timers(struct fw_control *control, struct member *member, uint64
 void member_free(struct fw_control *control, struct member *member);
 
 /* rendezvous.c */
+/* Waits until rank 0 has given this process an id. */
+fanwire_status rendezvous_apply(struct fw_control *control);
 void rendezvous_join(struct connection *connection);
 void rendezvous_receive(struct connection *connection, enum control_frame kind,
                         struct fw_reader *body);

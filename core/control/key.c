@@ -101,3 +101,9 @@ fanwire_status control_load_key(struct fw_control *control, const uint8_t *fresh
              "give every member the same FANWIRE_KEY");
     return FANWIRE_OK;
 }
+
+fanwire_status control_need_key(struct fw_control *control)
+{
+    return sodium_is_zero(control->key, sizeof(control->key)) ? control_load_key(control, NULL)
+                                                              : FANWIRE_OK;
+}

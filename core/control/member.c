@@ -7,6 +7,18 @@
 /* A member that is known to have listened is dead after this many rounds of failed calls. */
 enum { ROUNDS_FOR_STARTED = 4 };
 
+struct member_name member_name(const struct member *member)
+{
+    struct member_name name = {""};
+
+    if (!fw_is_guest(member->id) || member->seeks != FANWIRE_NOBODY)
+        fw_append(name.text, sizeof(name.text), "member %u",
+                  fw_is_guest(member->id) ? member->seeks : member->id);
+    else
+        fw_append(name.text, sizeof(name.text), "the other end of %s", fw_name(member->id).text);
+    return name;
+}
+
 struct member *member_get(struct fw_control *control, uint32_t id)
 {
     struct member *member = fw_idmap_find(&control->by_id, id);
@@ -14,7 +26,7 @@ struct member *member_get(struct fw_control *control, uint32_t id)
     if (member)
         return member;
     if (control->member_count == FANWIRE_MAX_MEMBERS) {
-        fw_explain("a job can have at most %d members", FANWIRE_MAX_MEMBERS);
+        fw_explain("a context can know at most %d members and endpoints", FANWIRE_MAX_MEMBERS);
         return NULL;
     }
     member = calloc(1, sizeof(*member));
@@ -33,6 +45,8 @@ struct member *member_get(struct fw_control *control, uint32_t id)
 void member_free(struct fw_control *control, struct member *member)
 {
     fw_idmap_remove(&control->by_id, member);
+    TAILQ_REMOVE(&control->members, member, link);
+    control->member_count--;
     free(member->addresses);
     free(member->reason);
     free(member);
@@ -44,7 +58,7 @@ void member_remember(struct member *member, const char *reason)
     member->reason = strdup(reason);
 }
 
-static void drop_calls(struct member *member)
+void member_drop_calls(struct member *member)
 {
     while (!LIST_EMPTY(&member->calls))
         connection_close(LIST_FIRST(&member->calls));
@@ -96,8 +110,15 @@ void member_up(struct member *member, struct connection *connection,
     struct fw_control *control = connection->control;
     uint64_t interval = fw_max(connection->theirs.timeout / HEARTBEATS, FW_MS);
 
+    member->origin = (struct fw_origin){
+        .port = connection->port->id,
+        .member = connection->theirs.job == control->job ? connection->theirs.from : FANWIRE_NOBODY,
+        .called = connection->member,
+    };
     connection_establish(connection, member);
-    drop_calls(member);
+    member->session = ++control->serial;
+    member->forgiven = false;
+    member_drop_calls(member);
     member->state = MEMBER_UP;
     member->incarnation = connection->theirs.incarnation;
     member->threaded = connection->theirs.threaded;
@@ -106,7 +127,7 @@ void member_up(struct member *member, struct connection *connection,
         control->heartbeat_at = 0;
         control_wake_at(control, 0);
     }
-    fw_log(control->env, FANWIRE_LOG_DEBUG, "member %u has proved the key", member->id);
+    fw_log(control->env, FANWIRE_LOG_DEBUG, "%s has proved the key", member_name(member).text);
     control_note(control, member, FW_NOTE_UP, FANWIRE_OK, secret, FW_HASH_SIZE);
     rendezvous_join(connection);
 }
@@ -120,7 +141,7 @@ void member_down(struct fw_control *control, struct member *member, fanwire_stat
     va_start(args, format);
     vsnprintf(reason, sizeof(reason), format, args);
     va_end(args);
-    drop_calls(member);
+    member_drop_calls(member);
     member->state = MEMBER_GONE;
     member->verdict = status;
     member_remember(member, reason);
@@ -139,12 +160,15 @@ static void end_round(struct fw_control *control, struct member *member)
     uint64_t now = fw_now(control->env);
 
     if (is_final(member->verdict)) {
-        member_down(control, member, member->verdict, "member %u at %s cannot be used: %s",
-                    member->id, member->addresses, reason);
+        member_down(control, member, member->verdict, "%s at %s cannot be used: %s",
+                    member_name(member).text, member->addresses, reason);
+    } else if (fw_is_guest(member->id) && member->seeks == FANWIRE_NOBODY) {
+        member_down(control, member, member->timed_out ? FANWIRE_ERR_TIMEOUT : FANWIRE_ERR_REFUSED,
+                    "no connector answers at %s: %s", member->addresses, reason);
     } else if (member->started && member->verdict != FANWIRE_ERR_BUSY &&
                (++member->failed_rounds >= ROUNDS_FOR_STARTED || member->timed_out)) {
         member_down(control, member, FANWIRE_ERR_PEER_FAILED,
-                    "member %u has died or cannot be reached: %s", member->id, reason);
+                    "%s has died or cannot be reached: %s", member_name(member).text, reason);
     } else {
         if (member->verdict == FANWIRE_ERR_BUSY && !member->warned &&
             now > member->wanted_at + control->timeout) {
@@ -192,13 +216,15 @@ void member_run_timers(struct fw_control *control, struct member *member, uint64
     uint64_t deadline = member->wanted_at + fw_number(control->env, FW_OPTION_START_TIMEOUT);
 
     rendezvous_check_root(control, member);
+    if (fw_is_guest(member->id) && member->seeks != FANWIRE_NOBODY)
+        guest_follow(control, member, now);
     if (member->state != MEMBER_WANTED)
         return;
     if (now >= deadline) {
         member_down(control, member, FANWIRE_ERR_TIMEOUT,
-                    "member %u has not appeared within %s (FANWIRE_START_TIMEOUT)%s%s", member->id,
-                    fw_text(control->env, FW_OPTION_START_TIMEOUT), member->reason ? ": " : "",
-                    member->reason ? member->reason : "");
+                    "%s has not appeared within %s (FANWIRE_START_TIMEOUT)%s%s",
+                    member_name(member).text, fw_text(control->env, FW_OPTION_START_TIMEOUT),
+                    member->reason ? ": " : "", member->reason ? member->reason : "");
         return;
     }
     control_wake_at(control, deadline);

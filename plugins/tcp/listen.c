@@ -116,6 +116,18 @@ fanwire_status tcp_listen(struct fanwire_worker *worker, const struct fanwire_li
     return used ? FANWIRE_OK : host->fail(host, FANWIRE_ERR_LIMIT, "no room for an address");
 }
 
+/* close() alone would leave the port open while a forked child holds it. */
+void tcp_unlisten(struct fanwire_worker *worker)
+{
+    if (worker->listener < 0)
+        return;
+    epoll_ctl(worker->epoll, EPOLL_CTL_DEL, worker->listener, NULL);
+    shutdown(worker->listener, SHUT_RDWR);
+    close(worker->listener);
+    worker->listener = -1;
+    worker->accept_stalled = false;
+}
+
 static void drop_oldest_stranger(struct fanwire_worker *worker)
 {
     struct fanwire_ep *ep;

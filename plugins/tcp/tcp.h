@@ -128,6 +128,7 @@ fanwire_status tcp_query(const struct fanwire_host *host, bool named, fanwire_fo
 fanwire_status tcp_listen_on_device(struct fanwire_worker *worker, const char *device);
 fanwire_status tcp_listen(struct fanwire_worker *worker, const struct fanwire_listen *where,
                           char *addresses, size_t capacity);
+void tcp_unlisten(struct fanwire_worker *worker);
 void tcp_accept(struct fanwire_worker *worker);
 void tcp_adopt(struct fanwire_ep *ep, void *user);
 

@@ -238,10 +238,7 @@ static void tcp_close(struct fanwire_worker *worker)
 {
     free_all(&worker->all); /* strangers, and callers that the host has not been told of */
     tcp_reap_lookups(worker, true);
-    if (worker->listener >= 0) {
-        shutdown(worker->listener, SHUT_RDWR);
-        close(worker->listener);
-    }
+    tcp_unlisten(worker);
     if (worker->epoll >= 0)
         close(worker->epoll);
     free(worker);
@@ -287,4 +284,5 @@ const struct fanwire_plugin fanwire_plugin = {
     .listen = tcp_listen,
     .dial = tcp_dial,
     .adopt = tcp_adopt,
+    .unlisten = tcp_unlisten,
 };

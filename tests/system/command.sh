@@ -105,7 +105,7 @@ FANWIRE_TRANSPORTS=shm,^tcp|must either allow or
 FANWIRE_DEVICES=eth99|names 'eth99'.*The choices are: .*lo
 FANWIRE_KEY=short|FANWIRE_KEY is too short
 FANWIRE_SIZE=2|set FANWIRE_ROOT or FANWIRE_PEERS
-FANWIRE_ROOT=localhost:1|FANWIRE_ROOT needs FANWIRE_RANK
+FANWIRE_ROOT=localhost:1 FANWIRE_SIZE=2|FANWIRE_ROOT needs FANWIRE_RANK
 FANWIRE_ROOT=localhost:1 FANWIRE_RANK=2 FANWIRE_SIZE=2|it must be 0 to 1
 FANWIRE_ROOT=localhost FANWIRE_RANK=0 FANWIRE_SIZE=2|FANWIRE_ROOT: .*expected host:port
 FANWIRE_ROOT=localhost:1 FANWIRE_PEERS=localhost:1|are both set

@@ -22,18 +22,24 @@ test_each_member_takes_a_near_device_and_neighbours_take_different_ones() {
     [[ $(xargs <taken) == '0 nic0 1 nic1 2 nic3 3 nic2' ]] || fail "$(<out)"
 }
 
+# The log names that many devices for rank 0.
+has_rails() {
+    [[ $(grep -c 'rank 0: member 1: using flaky' out) == "$1" ]] || fail "not $1 rails: $(<out)"
+}
+
 test_large_objects_are_striped_over_as_many_rails_as_are_allowed() {
     succeeds fanwire run -n 2 fanwire perf mcast -s 1k --json
     json_is '.carriers | keys == ["flaky/nic0", "flaky/nic1"]'
     succeeds fanwire run -n 2 fanwire perf mcast -s 2MiB --json
-    json_is '.carriers | keys | map(split("+") | length) | unique == [4]'
-    succeeds fanwire run -n 2 sh -c 'FANWIRE_RAILS=$((4 - 2 * FANWIRE_RANK)) exec fanwire perf mcast -s 2MiB --json'
-    json_is '.carriers | keys | map(split("+") | length) | unique == [2]'
+    json_is '.carriers | length == 4 and all(.bytes_sent > 0)'
+    FANWIRE_LOG=info succeeds fanwire run -n 2 sh -c '
+        FANWIRE_RAILS=$((4 - 2 * FANWIRE_RANK)) exec fanwire perf mcast -s 2MiB'
+    has_rails 2
 }
 
 test_a_rail_that_does_not_connect_is_left_out() {
     FLAKY=nic2 succeeds fanwire run -n 2 fanwire perf mcast -s 2MiB --json
-    json_is '.carriers | keys | length > 0 and all(contains("+") and (contains("nic2") | not))'
+    json_is '.carriers | keys | length > 1 and all(contains("nic2") | not)'
 }
 
 test_everything_works_on_rails_even_if_they_keep_breaking() {

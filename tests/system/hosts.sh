@@ -64,7 +64,8 @@ test_two_links_share_a_large_object_unless_told_not_to() {
     local size=$((16 << 20))
     succeeds "$cluster" up 3 500mbit 2
     succeeds "$cluster" job '0 1 2' fanwire perf mcast -s $size -n 1 -w 0
-    says 'carried by tcp/eth0\+eth1'
+    says 'carried by tcp/eth0:'
+    says 'carried by tcp/eth1:'
     for host in 1 2; do
         between "$(counter $host eth0 rx)" $((size / 4)) $((size * 3 / 4))
         between "$(counter $host eth1 rx)" $((size / 4)) $((size * 3 / 4))

@@ -107,7 +107,7 @@ test_two_devices() {
 # Posts are so slow here that `auto` would often make one block of an object, which takes one rail.
 test_two_rails() {
     FANWIRE_BLOCK_SIZE=128k on_both_rails mcast 4M,4M,4M,4M,4M,4M,4M,4M fanwire run -n 2 --
-    carried_by ibverbs/rxe0:1+rxe1:1
+    carried_by ibverbs/rxe0:1 ibverbs/rxe1:1
     written $((64 << 20))
     on_both_rails passes access
 }

@@ -24,13 +24,13 @@ static void add_carrier(json_t *carriers, const char *name, json_int_t bytes, js
 
 json_t *perf_carriers(const struct perf_job *job)
 {
+    struct fanwire_device_info info = {.size = sizeof(info)};
     json_t *carriers = json_object();
 
-    for (uint32_t peer = 0; peer < job->size; peer++) {
-        struct fanwire_peer_info info = {.size = sizeof(info)};
+    for (size_t i = 0; !fanwire_device_info(job->context, i, &info); i++) {
         char name[sizeof(info.transport) + sizeof(info.device)];
 
-        if (fanwire_peer_info(job->context, peer, &info) || !*info.transport)
+        if (!info.connections)
             continue;
         snprintf(name, sizeof(name), "%s/%s", info.transport, info.device);
         add_carrier(carriers, name, (json_int_t)info.bytes_sent, (json_int_t)info.bytes_direct);

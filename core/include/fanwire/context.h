@@ -152,6 +152,9 @@ FANWIRE_EXPORT fanwire_status fanwire_parse_size(const char *text, uint64_t *byt
  * Makes this process a member of a job. `config` may be NULL, and may be freed afterwards. It does
  * not wait for the others: members start in any order, and what is asked of an absent one waits for
  * it, up to FANWIRE_START_TIMEOUT. With no settings at all the job has one member.
+ *
+ * With FANWIRE_ROOT but neither FANWIRE_RANK nor FANWIRE_SIZE, it waits for rank 0 to give it a
+ * fresh id. All members can then name it, but it is no part of "the whole job" or of fanwire_size.
  */
 FANWIRE_EXPORT fanwire_status fanwire_open(const fanwire_config *config, fanwire_context **context);
 
@@ -170,9 +173,26 @@ FANWIRE_EXPORT uint32_t fanwire_size(fanwire_context *context);
 /* Where this member listens, in the form that fanwire_add_member takes. Owned by the context. */
 FANWIRE_EXPORT const char *fanwire_address(const fanwire_context *context);
 
-/* Like fanwire_config_add_member, for an open context. */
+/*
+ * Like fanwire_config_add_member, for an open context. It also lets a member that has been removed
+ * or is gone, or its successor, back in; `address` may then be NULL for the one that it had.
+ */
 FANWIRE_EXPORT fanwire_status fanwire_add_member(fanwire_context *context, uint32_t id,
                                                  const char *address);
+
+/*
+ * Closes the connections to a member, cancels what is outstanding, and takes it out of the job as
+ * this member counts it. It sees FANWIRE_ERR_PEER_LEFT, and is refused until it is added again.
+ * Then it can be used from here at once, and from there after that or its own fanwire_add_member.
+ */
+FANWIRE_EXPORT fanwire_status fanwire_remove_member(fanwire_context *context, uint32_t id);
+
+/*
+ * Connects to a member now instead of on first use, and waits for at most `timeout_ms` (-1: until
+ * it is gone). After FANWIRE_ERR_TIMEOUT the attempt goes on.
+ */
+FANWIRE_EXPORT fanwire_status fanwire_connect(fanwire_context *context, uint32_t member,
+                                              int timeout_ms);
 
 /* FANWIRE_OK, or why the peer is gone. A change makes fanwire_wait ask again. */
 FANWIRE_EXPORT fanwire_status fanwire_peer_status(fanwire_context *context, uint32_t peer);
@@ -191,6 +211,25 @@ struct fanwire_peer_info {
 /* Fills in `info`, whose `size` the caller sets. Native writes count only at the writer. */
 FANWIRE_EXPORT fanwire_status fanwire_peer_info(fanwire_context *context, uint32_t peer,
                                                 struct fanwire_peer_info *info);
+
+struct fanwire_device_info {
+    size_t size;
+    char transport[32], device[64];
+    uint64_t bytes_sent, bytes_received, bytes_direct, connections; /* as for a peer, of all */
+    uint64_t registrations; /* ranges of memory that are registered with it now */
+};
+
+/* Likewise for each device that may carry data, from 0 up. Past the last: FANWIRE_ERR_NOT_FOUND. */
+FANWIRE_EXPORT fanwire_status fanwire_device_info(fanwire_context *context, size_t index,
+                                                  struct fanwire_device_info *info);
+
+/*
+ * Opens a device, if need be, and gives its underlying handle of a type such as "ibv_cq". The
+ * handle stays the context's: do not poll, arm or destroy it. A device is named as in
+ * FANWIRE_DEVICES or as "transport/device"; "transport/" or NULL stand for the best that fits.
+ */
+FANWIRE_EXPORT fanwire_status fanwire_native(fanwire_context *context, const char *device,
+                                             const char *type, void **handle);
 
 /* ---- Progress -------------------------------------------------------------------------------- */
 

@@ -15,7 +15,9 @@
 #ifndef FANWIRE_FANWIRE_H
 #define FANWIRE_FANWIRE_H
 
+#include <fanwire/api.h>
 #include <fanwire/context.h>
+#include <fanwire/endpoint.h>
 #include <fanwire/group.h>
 #include <fanwire/region.h>
 

@@ -283,6 +283,9 @@ struct fanwire_plugin {
 
     /* The underlying handle of a type such as "ibv_cq", or NULL. */
     void *(*native)(struct fanwire_worker *worker, const char *type);
+
+    /* Gives up the address of `listen` at once. Endpoints that have been accepted live on. */
+    void (*unlisten)(struct fanwire_worker *worker);
 };
 
 FANWIRE_EXPORT extern const struct fanwire_plugin fanwire_plugin;

@@ -103,6 +103,91 @@ FANWIRE_EXPORT fanwire_status fanwire_get_list(fanwire_context *context,
                                                const struct fanwire_access *list, size_t count,
                                                fanwire_done_fn *done, void *user);
 
+/* ---- Exchange -------------------------------------------------------------------------------- */
+
+/*
+ * Waits until all of `members` (NULL: the whole job, by rising id) have called it with the same
+ * list, and stores the handle of each one's region in the list's order. A member that passes NULL
+ * for `region` has a handle of zeros.
+ */
+FANWIRE_EXPORT fanwire_status fanwire_exchange(fanwire_context *context, const uint32_t *members,
+                                               size_t count, const fanwire_region *region,
+                                               struct fanwire_handle *handles);
+
+/* ---- Buffers by id --------------------------------------------------------------------------- */
+
+typedef void fanwire_released_fn(void *user, uint64_t id);
+
+/*
+ * Offers memory, as for fanwire_region_register, to any peer that asks for `id`. It must stay until
+ * the release has ended, or the context is closed; then `released`, which may be NULL, is called.
+ * Fails with FANWIRE_ERR_STATE while the id is in use.
+ */
+FANWIRE_EXPORT fanwire_status fanwire_buffer_publish(fanwire_context *context, uint64_t id,
+                                                     const struct iovec *ranges, size_t count,
+                                                     unsigned rights, fanwire_released_fn *released,
+                                                     void *user);
+
+/*
+ * Asks a peer, or this member, for a buffer, and stores its handle in *handle before the call ends.
+ * The owner registers it only now. An id that is unknown or released gives FANWIRE_ERR_NOT_FOUND.
+ * `done` is as for fanwire_put.
+ */
+FANWIRE_EXPORT fanwire_status fanwire_buffer_request(fanwire_context *context, uint32_t owner,
+                                                     uint64_t id, struct fanwire_handle *handle,
+                                                     fanwire_done_fn *done, void *user);
+
+/*
+ * Withdraws a buffer from everyone; its owner or any peer may. It ends once nobody can touch the
+ * memory, not even a frozen peer that wakes later. An unknown id is no error.
+ */
+FANWIRE_EXPORT fanwire_status fanwire_buffer_release(fanwire_context *context, uint32_t owner,
+                                                     uint64_t id, fanwire_done_fn *done,
+                                                     void *user);
+
+/* ---- Address tables -------------------------------------------------------------------------- */
+
+/* Maps global addresses to regions. It is local, and belongs to no context. */
+typedef struct fanwire_table fanwire_table;
+
+FANWIRE_EXPORT fanwire_status fanwire_table_create(fanwire_table **table);
+/* Operations that are under way go on, as they do after fanwire_table_unmap. NULL is ignored. */
+FANWIRE_EXPORT void fanwire_table_free(fanwire_table *table);
+
+/*
+ * Maps regions from `address` on: end to end if `stripe` is 0, and otherwise taking `stripe` bytes
+ * of each in turn, for which all must have one length that is a multiple of it. An overlap with
+ * another mapping fails with FANWIRE_ERR_RANGE.
+ */
+FANWIRE_EXPORT fanwire_status fanwire_table_map(fanwire_table *table, uint64_t address,
+                                                const struct fanwire_handle *handles, size_t count,
+                                                uint64_t stripe);
+/* Undoes the fanwire_table_map with that `address`. */
+FANWIRE_EXPORT fanwire_status fanwire_table_unmap(fanwire_table *table, uint64_t address);
+
+struct fanwire_location {
+    size_t size;
+    uint32_t owner;
+    struct fanwire_handle handle;
+    uint64_t offset; /* in that region */
+    uint64_t length; /* up to the end of the stripe or the region */
+};
+
+/* Fills in `location`, whose `size` the caller sets, or fails with FANWIRE_ERR_NOT_FOUND. */
+FANWIRE_EXPORT fanwire_status fanwire_table_find(fanwire_table *table, uint64_t address,
+                                                 struct fanwire_location *location);
+
+/*
+ * Like fanwire_put_list and fanwire_get_list, for a range that may span owners and mappings. If any
+ * of it is not mapped, they fail with FANWIRE_ERR_NOT_FOUND and nothing moves.
+ */
+FANWIRE_EXPORT fanwire_status fanwire_table_put(fanwire_table *table, fanwire_region *local,
+                                                uint64_t local_offset, uint64_t address,
+                                                uint64_t length, fanwire_done_fn *done, void *user);
+FANWIRE_EXPORT fanwire_status fanwire_table_get(fanwire_table *table, fanwire_region *local,
+                                                uint64_t local_offset, uint64_t address,
+                                                uint64_t length, fanwire_done_fn *done, void *user);
+
 #ifdef __cplusplus
 }
 #endif

@@ -190,6 +190,24 @@ static void hopeless_dial_fails(void)
     close(fd);
 }
 
+static void unlisten_spares_the_accepted(void)
+{
+    struct link *link;
+
+    if (!side.plugin.unlisten)
+        skip_for_lack_of("unlisten");
+    set_up();
+    link = side.first ? dial() : adopt();
+    link_greet(link, side.first);
+    if (!side.first)
+        CALL(unlisten, worker);
+    meet();
+    if (side.first)
+        require_dial_to_fail(address);
+    meet();
+    exchange_frames(link, 100);
+}
+
 const struct test listen_tests[] = {
     TEST(dial_reaches_a_listener, NEEDS_LISTEN),
     TEST(dialled_endpoint_carries_64k, NEEDS_LISTEN),
@@ -198,5 +216,6 @@ const struct test listen_tests[] = {
     TEST(caller_wakes_a_sleeper, NEEDS_LISTEN | NEEDS_ARM),
     TEST(listen_takes_a_given_address, NEEDS_LISTEN),
     TEST(hopeless_dial_fails, NEEDS_LISTEN),
+    TEST(unlisten_spares_the_accepted, NEEDS_LISTEN),
     {0},
 };
