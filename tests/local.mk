@@ -5,7 +5,8 @@ EXTRA_DIST += tests/tools tests/topologies tests/system/check.bash $(SHELL_TESTS
 
 if HAVE_CMOCKA
 check_LTLIBRARIES += tests/system/libjob.la tests/system/libfanwire_flaky.la
-tests_system_libjob_la_SOURCES = tests/system/job.c tests/system/job.h
+tests_system_libjob_la_SOURCES = tests/system/job.c tests/system/job.h tests/system/ends.c \
+	tests/system/ends.h
 tests_system_libjob_la_LIBADD = libfanwire.la $(CMOCKA_LIBS)
 tests_system_libfanwire_flaky_la_SOURCES = tests/system/flaky_plugin.c
 tests_system_libfanwire_flaky_la_CPPFLAGS = $(AM_CPPFLAGS) \
@@ -15,6 +16,9 @@ tests_system_libfanwire_flaky_la_LDFLAGS = $(MODULE_FLAGS) -rpath /nowhere
 # Programs of one source file each. These use the public API between real processes.
 SYSTEM_TESTS = tests/system/access tests/system/fake_clock tests/system/faults tests/system/huge \
 	tests/system/meeting tests/system/multicast tests/system/unload
+SYSTEM_TESTS += tests/system/buffers tests/system/connector tests/system/drain \
+	tests/system/endpoints tests/system/huge_access tests/system/lists tests/system/members \
+	tests/system/regions tests/system/streams
 LDADD = tests/system/libjob.la libfanwire.la $(CMOCKA_LIBS)
 tests_system_unload_CPPFLAGS = $(AM_CPPFLAGS) -DLIBRARY='"$(abs_builddir)/.libs/libfanwire.so"'
 tests_system_unload_LDADD = $(CMOCKA_LIBS)

@@ -265,7 +265,8 @@ static bool knows(const struct fw_control *control, uint32_t id)
 {
     const struct member *member = fw_idmap_find(&control->by_id, id);
 
-    return member ? !member->removed && !fw_is_guest(id) : id < control->size;
+    return member ? !member->removed && !fw_is_guest(id)
+                  : id < control->size || id == control->self.id;
 }
 
 size_t fw_control_members(struct fw_control *control, uint32_t **ids)

@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <dirent.h>
+#include <glob.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -202,6 +203,54 @@ double job_short_seconds(void)
     return strtod(job_short_timeout(), NULL);
 }
 
+unsigned job_rounds(unsigned rounds)
+{
+    return !strcmp(job_transport, "tcp") || !strcmp(job_transport, "shm") ? rounds
+                                                                          : rounds / 100 + 3;
+}
+
+uint64_t job_registrations(fanwire_context *context)
+{
+    struct fanwire_device_info info = {.size = sizeof(info)};
+    uint64_t count = 0;
+
+    for (size_t i = 0; !fanwire_device_info(context, i, &info); i++)
+        count += info.registrations;
+    return count;
+}
+
+struct job_memory job_memory(fanwire_context *context, size_t length, unsigned rights,
+                             uint64_t seed)
+{
+    struct job_memory memory = {.bytes = job_pattern(length, seed)};
+
+    OK(fanwire_region_register(context, &(struct iovec){memory.bytes, length}, 1, rights,
+                               &memory.region));
+    return memory;
+}
+
+void job_memory_free(struct job_memory *memory)
+{
+    fanwire_region_free(memory->region);
+    free(memory->bytes);
+}
+
+void job_done(void *outcome, const struct fanwire_result *result)
+{
+    struct job_outcome *it = outcome;
+
+    CHECK(!it->over && !result->status == !*result->message);
+    it->status = result->status;
+    it->over = true;
+}
+
+fanwire_status job_wait_done(fanwire_context *context, struct job_outcome *outcome)
+{
+    job_wait_for(context, &outcome->over);
+    outcome->over = false;
+    return outcome->status;
+}
+
 void job_await(unsigned counter, int value)
 {
     while (job_board->counters[counter] < value)
@@ -219,6 +268,31 @@ void job_signal(unsigned rank, int signal)
     if (signal == SIGKILL)
         job_board->doomed[rank] = true;
     CHECK(job_board->pids[rank] > 0 && !kill(job_board->pids[rank], signal));
+}
+
+static bool has_stopped(const char *path)
+{
+    FILE *file = fopen(path, "re");
+    char line[512];
+    bool stopped = !file || (fgets(line, sizeof(line), file) && strstr(line, ") T "));
+
+    if (file)
+        fclose(file);
+    return stopped;
+}
+
+void job_freeze(unsigned rank)
+{
+    char pattern[64];
+    glob_t threads;
+
+    job_signal(rank, SIGSTOP);
+    snprintf(pattern, sizeof(pattern), "/proc/%d/task/*/stat", job_board->pids[rank]);
+    CHECK(!glob(pattern, 0, NULL, &threads));
+    for (size_t i = 0; i < threads.gl_pathc; i++)
+        while (!has_stopped(threads.gl_pathv[i]))
+            usleep(100);
+    globfree(&threads);
 }
 
 static bool is_set(void *flag)

@@ -67,11 +67,35 @@ struct fanwire_peer_info job_peer(fanwire_context *context, uint32_t peer);
 const char *job_short_timeout(void);
 double job_short_seconds(void);
 
+/* All of `rounds` on tcp and shm; on the others, which may run on an emulator, a few. */
+unsigned job_rounds(unsigned rounds);
+/* Of the ranges that are registered with any of its devices. */
+uint64_t job_registrations(fanwire_context *context);
+
+/* A region of `length` bytes of a pattern, from malloc. */
+struct job_memory {
+    uint8_t *bytes;
+    fanwire_region *region;
+};
+struct job_memory job_memory(fanwire_context *context, size_t length, unsigned rights,
+                             uint64_t seed);
+void job_memory_free(struct job_memory *memory);
+
+/* For job_done, as the `done` of a call. */
+struct job_outcome {
+    fanwire_status status;
+    atomic_bool over;
+};
+void job_done(void *outcome, const struct fanwire_result *result);
+fanwire_status job_wait_done(fanwire_context *context, struct job_outcome *outcome);
+
 /* Waits, outside the library, until a counter of the board has reached `value`. */
 void job_await(unsigned counter, int value);
 /* Counts this member in, and waits for all the others. */
 void job_meet(unsigned counter);
 void job_signal(unsigned rank, int signal);
+/* Sends SIGSTOP, and waits until all of its threads have stopped. */
+void job_freeze(unsigned rank);
 /* Drives the context until the flag is set. */
 void job_wait_for(fanwire_context *context, const atomic_bool *flag);
 double job_now(void);

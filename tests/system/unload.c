@@ -10,9 +10,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#define CALL(name, ...) ((__typeof__(name) *)dlsym(library, #name))(__VA_ARGS__)
-
 static void *library;
+static const struct fanwire_api *api;
 
 static int count_entries(const char *path)
 {
@@ -37,18 +36,59 @@ static bool is_set(void *flag)
 
 static fanwire_context *open_member(uint32_t id, bool *heard)
 {
-    fanwire_config *config = CALL(fanwire_config_new, );
+    fanwire_config *config = api->config_new();
     fanwire_context *context;
 
-    CALL(fanwire_config_ignore_environment, config);
-    CALL(fanwire_config_set_message_handler, config, on_message, heard);
-    assert_int_equal(CALL(fanwire_config_set, config, "rank", id ? "1" : "0"), FANWIRE_OK);
-    assert_int_equal(CALL(fanwire_config_set, config, "devices", "lo"), FANWIRE_OK);
-    assert_int_equal(CALL(fanwire_config_set, config, "key", "a key for two contexts"), FANWIRE_OK);
-    assert_int_equal(CALL(fanwire_config_add_member, config, id, "127.0.0.1:0"), FANWIRE_OK);
-    assert_int_equal(CALL(fanwire_open, config, &context), FANWIRE_OK);
-    CALL(fanwire_config_free, config);
+    api->config_ignore_environment(config);
+    api->config_set_message_handler(config, on_message, heard);
+    assert_int_equal(api->config_set(config, "rank", id ? "1" : "0"), FANWIRE_OK);
+    assert_int_equal(api->config_set(config, "devices", "lo"), FANWIRE_OK);
+    assert_int_equal(api->config_set(config, "key", "a key for two contexts"), FANWIRE_OK);
+    assert_int_equal(api->config_add_member(config, id, "127.0.0.1:0"), FANWIRE_OK);
+    assert_int_equal(api->open(config, &context), FANWIRE_OK);
+    api->config_free(config);
     return context;
+}
+
+static void load(void)
+{
+    __typeof__(fanwire_get_api) *get_api;
+
+    library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
+    assert_non_null(library);
+    get_api = (__typeof__(get_api))dlsym(library, "fanwire_get_api");
+    assert_null(get_api(FANWIRE_API_VERSION + 1));
+    api = get_api(FANWIRE_API_VERSION);
+    assert_int_equal(api->struct_size, sizeof(*api));
+}
+
+static void *entry_for(const char *name)
+{
+#define LOOK_UP(call)                    \
+    if (!strcmp(name, "fanwire_" #call)) \
+        return (void *)api->call;
+    FANWIRE_API_CALLS(LOOK_UP)
+    return NULL;
+}
+
+static void every_exported_call_is_in_the_table(void **state)
+{
+    FILE *symbols = popen("nm --dynamic --defined-only '" LIBRARY "'", "r");
+    char line[256], name[128];
+    size_t count = 0;
+
+    (void)state;
+    load();
+    while (fgets(line, sizeof(line), symbols)) {
+        if (sscanf(line, "%*s T %127[a-z0-9_]", name) != 1)
+            continue;
+        if (entry_for(name) != dlsym(library, name))
+            fail_msg("%s is not in FANWIRE_API_CALLS", name);
+        count++;
+    }
+    assert_int_equal(pclose(symbols), 0);
+    assert_int_equal(count, (sizeof(*api) - sizeof(size_t)) / sizeof(void *));
+    dlclose(library);
 }
 
 static void use_once(void)
@@ -56,15 +96,14 @@ static void use_once(void)
     fanwire_context *first, *second;
     bool heard = false;
 
-    library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
-    assert_non_null(library);
+    load();
     first = open_member(0, &heard);
     second = open_member(1, &heard);
-    assert_int_equal(CALL(fanwire_add_member, first, 1, CALL(fanwire_address, second)), FANWIRE_OK);
-    assert_int_equal(CALL(fanwire_send, first, 1, "hi", 2), FANWIRE_OK);
-    assert_int_equal(CALL(fanwire_wait, second, is_set, &heard, 60000), FANWIRE_OK);
-    assert_int_equal(CALL(fanwire_close, first), FANWIRE_OK);
-    assert_int_equal(CALL(fanwire_close, second), FANWIRE_OK);
+    assert_int_equal(api->add_member(first, 1, api->address(second)), FANWIRE_OK);
+    assert_int_equal(api->send(first, 1, "hi", 2), FANWIRE_OK);
+    assert_int_equal(api->wait(second, is_set, &heard, 60000), FANWIRE_OK);
+    assert_int_equal(api->close(first), FANWIRE_OK);
+    assert_int_equal(api->close(second), FANWIRE_OK);
     assert_int_equal(dlclose(library), 0);
 }
 
@@ -98,7 +137,8 @@ static void the_process_is_left_as_it_was(void **state)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(the_process_is_left_as_it_was)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(every_exported_call_is_in_the_table),
+                                       cmocka_unit_test(the_process_is_left_as_it_was)};
 
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
