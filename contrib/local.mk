@@ -7,3 +7,10 @@ bin_fanwire_CPPFLAGS = $(AM_CPPFLAGS) $(JANSSON_CFLAGS)
 bin_fanwire_LDADD = contrib/cli/libcast.la libfanwire.la $(JANSSON_LIBS)
 EXTRA_DIST += contrib/bootstrap contrib/bench/multicast contrib/bench/pair contrib/bench/mpi_bcast.c
 EXTRA_DIST += contrib/examples/multicast.c
+
+check_PROGRAMS += contrib/examples/checkpoint contrib/examples/client_server \
+	contrib/examples/event_loop contrib/examples/exchange
+contrib_examples_checkpoint_LDADD = libfanwire.la
+contrib_examples_client_server_LDADD = libfanwire.la
+contrib_examples_event_loop_LDADD = libfanwire.la
+contrib_examples_exchange_LDADD = libfanwire.la

@@ -111,6 +111,7 @@ static void enqueue(struct fw_lane *lane, struct fw_post *post)
 {
     struct fw_channel *channel = &lane->channel;
 
+    fw_link_forgive(lane);
     TAILQ_INSERT_TAIL(&channel->queue, post, link);
     if (!channel->next)
         channel->next = post;

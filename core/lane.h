@@ -127,6 +127,8 @@ bool fw_link_receive(struct fw_peer *peer, struct fw_reader *message);
 void fw_link_connected(struct fw_lane *lane);
 void fw_link_synced(struct fw_lane *lane);
 void fw_link_closed(struct fw_lane *lane);
+/* Before it gets work: one that has been up for a while with none has not failed to deliver. */
+void fw_link_forgive(struct fw_lane *lane);
 /* Closes the endpoint and makes another. With `blame`, it counts against the route. */
 void fw_link_break(struct fw_lane *lane, bool blame, const char *reason);
 /* Closes the endpoint. */

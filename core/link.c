@@ -114,15 +114,23 @@ static bool is_last_resort(const struct fw_lane *lane)
     return !lane->link.rail && lane->link.next_route + 1 == lane->peer->route_count;
 }
 
+void fw_link_forgive(struct fw_lane *lane)
+{
+    const struct fw_env *env = &lane->context->env;
+    struct fw_link *link = &lane->link;
+
+    if (link->strikes && link->state == FW_LINK_READY && TAILQ_EMPTY(&lane->channel.queue) &&
+        !lane->load &&
+        fw_now(env) - link->started_at >= fw_min(LEAST_TICK, fw_number(env, FW_OPTION_TIMEOUT) / 2))
+        link->strikes = 0;
+}
+
 static bool strikes_out(struct fw_lane *lane)
 {
     const struct fw_env *env = &lane->context->env;
     struct fw_link *link = &lane->link;
 
-    /* One that has been up for a while with nothing to deliver has not failed to. */
-    if (link->state == FW_LINK_READY && TAILQ_EMPTY(&lane->channel.queue) && !lane->load &&
-        fw_now(env) - link->started_at >= LEAST_TICK)
-        link->strikes = 0;
+    fw_link_forgive(lane);
     if (!link->strikes++)
         link->struck_at = link->state == FW_LINK_CONNECTING ? link->started_at : fw_now(env);
     return link->strikes >= STRIKES ||

@@ -34,6 +34,7 @@ void fw_transfer_enqueue(struct fw_lane *lane, struct fw_transfer *transfer)
 {
     transfer->peer = lane->peer;
     transfer->lane = lane;
+    fw_link_forgive(lane);
     lane->load += transfer->length;
     if (transfer->local)
         fw_region_hold(transfer->local);

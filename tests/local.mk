@@ -35,6 +35,7 @@ EXTRA_DIST += tests/unit/unit.h
 
 SHELL_TESTS = tests/system/command.sh tests/system/devices.sh tests/system/hosts.sh \
 	tests/system/install.sh tests/system/selection.sh
+SHELL_TESTS += tests/system/examples.sh
 
 check_PROGRAMS += $(SYSTEM_TESTS) $(UNIT_TESTS)
 TESTS += $(SYSTEM_TESTS) $(UNIT_TESTS) $(SHELL_TESTS)

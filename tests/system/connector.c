@@ -274,7 +274,7 @@ static void churning(const void *argument)
     come_and_go(rounds, THIRD);
     /* The last to go may take a moment. Other transports' libraries have pools of their own. */
     for (int tries = 0; job_count_entries("/proc/self/fd") > descriptors + 2 ||
-                        (rounds > 1000 && heap_in_use() > heap + 48 * KIB);
+                        (job_is_on_basics() && heap_in_use() > heap + 48 * KIB);
          usleep(1000))
         CHECK(++tries < 20000);
     tear_down();

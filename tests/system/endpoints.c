@@ -209,7 +209,7 @@ static void jilted(const void *argument)
     uint32_t endpoints[8];
 
     (void)argument;
-    setenv("FANWIRE_START_TIMEOUT", job_short_timeout(), 1);
+    setenv("FANWIRE_START_TIMEOUT", "200ms", 1);
     context = ends_open(true);
     for (size_t i = 0; i < COUNT(endpoints); i++) {
         uint32_t other = create(context, &gone);

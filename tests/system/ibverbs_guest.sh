@@ -87,6 +87,13 @@ test_library_faults() {
     FANWIRE_TIMEOUT=3s passes faults
 }
 
+test_library_regions_and_endpoints() {
+    local name
+    for name in lists regions buffers drain streams endpoints connector members; do
+        passes "$name"
+    done
+}
+
 test_library_multicast() {
     passes multicast
 }
@@ -130,6 +137,16 @@ test_memlock_too_small_for_the_object() {
     reports '.carriers[].bytes_direct == 0'
     says 'within 8192 KiB of locked memory; raise the memlock limit'
     (($(grep -c memlock out) <= 2)) || fail "a member warned more than once: $(<out)"
+}
+
+test_memlock_too_small_for_a_region() {
+    local kind
+    for kind in put get; do
+        succeeds "${with_memlock[@]}" $((8 << 20)) fanwire run -n 2 -- \
+            fanwire perf "$kind" --sizes 9MiB --runs 1 --warmup 0
+        says 'carried by ibverbs/rxe0:1: .* sent, 0 B by direct access'
+        says 'raise the memlock limit'
+    done
 }
 
 test_memlock_too_small_for_an_endpoint() {

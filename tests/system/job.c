@@ -203,10 +203,14 @@ double job_short_seconds(void)
     return strtod(job_short_timeout(), NULL);
 }
 
+bool job_is_on_basics(void)
+{
+    return !strcmp(job_transport, "tcp") || !strcmp(job_transport, "shm");
+}
+
 unsigned job_rounds(unsigned rounds)
 {
-    return !strcmp(job_transport, "tcp") || !strcmp(job_transport, "shm") ? rounds
-                                                                          : rounds / 100 + 3;
+    return job_is_on_basics() ? rounds : rounds / 100 + 3;
 }
 
 uint64_t job_registrations(fanwire_context *context)

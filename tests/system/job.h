@@ -67,7 +67,9 @@ struct fanwire_peer_info job_peer(fanwire_context *context, uint32_t peer);
 const char *job_short_timeout(void);
 double job_short_seconds(void);
 
-/* All of `rounds` on tcp and shm; on the others, which may run on an emulator, a few. */
+/* On tcp or shm. */
+bool job_is_on_basics(void);
+/* All of `rounds` on those; on the others, which may run on an emulator, a few. */
 unsigned job_rounds(unsigned rounds);
 /* Of the ranges that are registered with any of its devices. */
 uint64_t job_registrations(fanwire_context *context);

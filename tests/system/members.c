@@ -193,7 +193,7 @@ static void sparse(const void *argument)
 static void an_exchange_among_sparse_ids_takes_log_n_connections(void **state)
 {
     (void)state;
-    job_run(job_rounds(16) == 16 ? 16 : 4, sparse, NULL);
+    job_run(job_is_on_basics() ? 16 : 4, sparse, NULL);
 }
 
 int main(int argc, char **argv)

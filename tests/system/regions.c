@@ -197,6 +197,8 @@ static void mixing(const void *argument)
 
     (void)argument;
     snprintf(both, sizeof(both), "%s,%s", job_transport, other);
+    if (job_rank == 2)
+        setenv("FANWIRE_DEVICES", "lo", 1);
     context = job_open(NULL, "transports",
                        !job_rank       ? both
                        : job_rank == 1 ? job_transport

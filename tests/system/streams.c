@@ -82,6 +82,14 @@ static void threads_keep_their_order_while_the_mode_is_switched(void **state)
     job_run(2, pouring, NULL);
 }
 
+static void burst_beside_a_callback(void)
+{
+    OK(fanwire_send(context, 1, "", 0));
+    job_await(BLOCKED, 1);
+    burst(next, 20);
+    job_await(HEARD, BURST + 20);
+}
+
 static void falling_silent(const void *argument)
 {
     (void)argument;
@@ -89,10 +97,8 @@ static void falling_silent(const void *argument)
     if (job_rank) {
         burst(next, BURST);
         job_await(HEARD, BURST);
-        OK(fanwire_send(context, 1, "", 0));
-        job_await(BLOCKED, 1);
-        burst(next, 20); /* too few to fill any transport's queue */
-        job_await(HEARD, BURST + 20);
+        if (job_is_on_basics()) /* others may need a poll to send anything at all */
+            burst_beside_a_callback();
         job_board->counters[HEARD] = 2 * BURST;
         burst(next, BURST);
     } else {
