@@ -170,6 +170,8 @@ static bool begin_bundle(struct fw_peer *peer, const void *data, size_t length)
         fw_bundle_send(peer);
         fw_channel_flush(peer->lanes[0]);
     }
+    if (peer->status)
+        return false;
     append(bundle, data, length);
     peer->owed = peer->lanes[0]->sent_messages = true;
     fw_peer_touch(peer);

@@ -129,6 +129,7 @@ static bool launch(struct fw_operation *operation, struct fw_transfer *transfer)
     if (operation->has_notice && can_carry_notice(peer, transfer, operation->notice)) {
         transfer->has_notice = transfer->for_caller = true;
         transfer->notice = operation->notice;
+        transfer->by_copy = operation->notice & FW_COMPONENT_NOTICE; /* even if the route changes */
     }
     peer->owed = true;
     fw_transfer_start(peer, transfer);

@@ -36,6 +36,7 @@ struct reply {
 struct state {
     struct drain *current, *restarting;
     uint32_t number;
+    bool closing;
 };
 
 static struct state *state_of(fanwire_context *context)
@@ -78,7 +79,8 @@ static void on_met(void *user, const uint8_t *items, const struct fw_fault *faul
 
     for (struct seat *seat = drain->seats; in.left; seat++)
         seat->number = fw_read32(&in);
-    drain->all_met = items;
+    if ((drain->all_met = items))
+        fw_control_vouch(drain->context->control, drain->roster.ids, drain->roster.count);
     reply(drain, fault);
 }
 
@@ -132,9 +134,11 @@ static void tell(struct fw_peer *peer, enum message kind, uint32_t number)
 static void on_restarted(void *user, const uint8_t *items, const struct fw_fault *fault)
 {
     struct drain *drain = user;
+    bool matters =
+        !state_of(drain->context)->closing || !TAILQ_EMPTY(&drain->context->requests.held);
 
     (void)fault;
-    for (uint32_t i = 0; !items && i < drain->roster.count; i++) {
+    for (uint32_t i = 0; !items && matters && i < drain->roster.count; i++) {
         struct fw_peer *peer =
             i == drain->roster.rank ? NULL : fw_peer_get(drain->context, drain->roster.ids[i]);
 
@@ -242,6 +246,8 @@ void fanwire_restart(fanwire_context *context)
 
 static fanwire_status check(fanwire_context *context, fanwire_done_fn *done)
 {
+    if (state_of(context)->closing)
+        return fw_fail(FANWIRE_ERR_CANCELLED, "the context is being closed");
     if (state_of(context)->current)
         return fw_fail(FANWIRE_ERR_STATE, "there is a drain already; call fanwire_restart first");
     if (!done && fw_in_callback(context))
@@ -299,17 +305,17 @@ fanwire_status fanwire_drain_all(fanwire_context *context, const uint32_t *membe
     return fw_leave(context, start(context, &roster, done, user));
 }
 
-static bool holds_nothing(void *argument)
+static bool holds_nothing(void *context)
 {
-    fanwire_context *context = argument;
-
-    restart(context); /* a callback may have begun another drain */
-    return TAILQ_EMPTY(&context->requests.held);
+    return TAILQ_EMPTY(&((fanwire_context *)context)->requests.held);
 }
 
 static void shut_down(fanwire_context *context)
 {
+    state_of(context)->closing = true;
+    restart(context);
     fw_wait(context, holds_nothing, context);
+    fw_requests_release(context, FW_NEVER);
 }
 
 static void release(fanwire_context *context)
@@ -318,8 +324,6 @@ static void release(fanwire_context *context)
 
     if (state->restarting)
         drain_free(state->restarting);
-    if (state->current)
-        drain_free(state->current);
 }
 
 const struct fw_component fw_drain_component = {

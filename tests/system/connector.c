@@ -219,7 +219,7 @@ static void each_misuse_has_a_clear_result(void **state)
     job_run(1, misusing, NULL);
 }
 
-static atomic_uint last_caller;
+static uint32_t last_caller;
 
 static void on_caller(void *user, uint32_t caller, const struct fanwire_endpoint_info *info)
 {
@@ -231,7 +231,8 @@ static void on_caller(void *user, uint32_t caller, const struct fanwire_endpoint
     }
     if (last_caller)
         OK(fanwire_endpoint_release(context, last_caller));
-    OK(fanwire_connector_accept(connector, last_caller = caller, FANWIRE_NOBODY, NULL, 0));
+    last_caller = caller;
+    OK(fanwire_connector_accept(connector, caller, FANWIRE_NOBODY, NULL, 0));
 }
 
 #ifdef __SANITIZE_ADDRESS__

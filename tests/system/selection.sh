@@ -78,6 +78,7 @@ test_nothing_is_lost_or_repeated_when_endpoints_keep_breaking() {
     says 'closing flaky on lo: the cable is loose'
     succeeds "$top_builddir/tests/system/multicast" '^*sent_twice'
     succeeds "$top_builddir/tests/system/access" 'messages_*'
+    succeeds "$top_builddir/tests/system/drain" 'a_group_*'
     succeeds "$top_builddir/tests/system/access" 'put_and_get_*'
 }
 

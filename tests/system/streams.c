@@ -61,17 +61,18 @@ static void *pour(void *counter)
 static void pouring(const void *argument)
 {
     int total = (int)(THREADS * job_rounds(1000) * BURST);
+    int count = job_rank ? THREADS : 0;
     pthread_t threads[THREADS];
 
     (void)argument;
     join();
-    for (int i = 0; job_rank && i < THREADS; i++)
+    for (int i = 0; i < count; i++)
         CHECK(!pthread_create(&threads[i], NULL, pour, &next[i]));
     for (bool interrupt = true; job_board->counters[HEARD] < total; interrupt = !interrupt) {
         fanwire_set_interrupt_mode(context, interrupt);
         usleep(2000);
     }
-    for (int i = 0; job_rank && i < THREADS; i++)
+    for (int i = 0; i < count; i++)
         CHECK(!pthread_join(threads[i], NULL));
     job_close(context);
 }
