@@ -17,7 +17,7 @@ static int side_of(const struct sim_flow *flow, const struct sim_link *link)
 }
 
 #define FOR_FLOWS(flow, link) \
-    for (struct sim_flow *(flow) = (link)->flows; flow; (flow) = (flow)->next[side_of(flow, link)])
+    for (struct sim_flow * (flow) = (link)->flows; flow; (flow) = (flow)->next[side_of(flow, link)])
 
 static struct sim_link *other(const struct sim_flow *flow, const struct sim_link *link)
 {
