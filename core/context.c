@@ -16,6 +16,7 @@ static void context_free(fanwire_context *context)
     fw_regions_free(context);
     fw_peers_free(context);
     fw_requests_free(context);
+    free(context->spare_delivery);
     fw_workers_free(context);
     if (context->control)
         fw_control_close(context->control);

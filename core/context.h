@@ -135,6 +135,7 @@ struct fanwire_context {
     fanwire_notice_fn *notice_handler;
     fanwire_endpoint_fn *endpoint_handler;
     void *handler_user, *notice_user, *endpoint_user;
+    void *spare_delivery; /* of a message */
     struct fw_requests requests;
     bool closing;
     void *components[]; /* the state of each of fw_components */

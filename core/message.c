@@ -8,6 +8,7 @@
 #include "request.h"
 
 enum { MAX_BACKLOG = 16 << 20, BUNDLE_SIZE = 16 << 10, WORD = sizeof(uint64_t) };
+enum { SMALL = 64 }; /* every delivery has room for this much, so that one can serve again */
 
 struct delivery {
     struct fw_task callback;
@@ -77,8 +78,11 @@ static void call_handler(struct fw_task *task)
 
     fw_unlock(context);
     context->handler(context->handler_user, delivery->from, delivery->data, delivery->length);
-    free(delivery);
     fw_enter(context);
+    if (context->spare_delivery || delivery->length > SMALL)
+        free(delivery);
+    else
+        context->spare_delivery = delivery;
 }
 
 static void call_handler_for_each(struct fw_task *task)
@@ -106,7 +110,10 @@ static bool deliver(fanwire_context *context, uint32_t from, void (*run)(struct 
                fw_name(from).text);
         return true;
     }
-    if (length > FANWIRE_MAX_MESSAGE || !(delivery = malloc(sizeof(*delivery) + length)))
+    if (length <= SMALL && (delivery = context->spare_delivery))
+        context->spare_delivery = NULL;
+    else if (length > FANWIRE_MAX_MESSAGE ||
+             !(delivery = malloc(sizeof(*delivery) + fw_max(length, SMALL))))
         return false;
     *delivery = (struct delivery){{.run = run}, context, from, length};
     if (length)
@@ -256,10 +263,14 @@ static fanwire_status queue(fanwire_context *context, uint32_t id, const void *d
     if (peer && peer->lanes[0]->channel.backlog >= MAX_BACKLOG)
         return fw_leave(context, fw_fail(FANWIRE_ERR_BUSY, "%s has yet to take earlier messages",
                                          fw_name(id).text));
-    if (!peer || !begin_bundle(peer, data, length))
-        return fw_leave(context, post(context, peer, data, length));
-    fw_leave_for_later(context);
-    return FANWIRE_OK;
+    if (peer && begin_bundle(peer, data, length)) {
+        fw_leave_for_later(context);
+        return FANWIRE_OK;
+    }
+    status = post(context, peer, data, length);
+    if (peer && !status)
+        fw_channel_flush(peer->lanes[0]); /* sooner than its task would */
+    return fw_leave(context, status);
 }
 
 fanwire_status fanwire_send(fanwire_context *context, uint32_t peer, const void *data,

@@ -49,6 +49,7 @@ onesided never_revokes       revoked_key_is_denied                  not FANWIRE_
 onesided never_revokes       dereg_is_a_fence                       through a fence
 onesided closes_in_name_only closed_is_a_fence_for_the_peer         through a fence
 tcp      speaks_before_adopt accepted_endpoint_waits_for_adopt      belongs to no endpoint
+tcp      keeps_listening     unlisten_spares_the_accepted           connected
 tcp      ignores_port        listen_takes_a_given_address           was asked to listen at
 example  leaks_descriptor    endpoints_leak_nothing                 2 descriptors
 example  leaks_heap          endpoints_leak_nothing                 bytes of heap

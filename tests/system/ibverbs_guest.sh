@@ -94,6 +94,14 @@ test_library_regions_and_endpoints() {
     done
 }
 
+# Only here can the pool be changed.
+test_huge_pages_from_the_pool() {
+    trap 'echo 0 >/proc/sys/vm/nr_hugepages' EXIT
+    echo 4 >/proc/sys/vm/nr_hugepages
+    FANWIRE_TRANSPORTS=shm FANWIRE_DEVICES=lo passes regions 'contiguous_*'
+    never_says 'no huge pages'
+}
+
 test_library_multicast() {
     passes multicast
 }

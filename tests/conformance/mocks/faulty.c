@@ -357,6 +357,12 @@ static fanwire_status dial(struct fanwire_worker *worker, const char *address, v
     return inner->dial(worker, address, user, ep);
 }
 
+static void unlisten(struct fanwire_worker *worker)
+{
+    if (!has("keeps_listening"))
+        inner->unlisten(worker);
+}
+
 static void adopt(struct fanwire_ep *ep, void *user)
 {
     inner->adopt(ep, user);
@@ -392,4 +398,5 @@ const struct fanwire_plugin fanwire_plugin = {
     .dial = dial,
     .adopt = adopt,
     .native = native,
+    .unlisten = unlisten,
 };
