@@ -37,6 +37,11 @@ test_large_objects_are_striped_over_as_many_rails_as_are_allowed() {
     has_rails 2
 }
 
+test_an_endpoint_joins_the_two_devices_that_it_is_asked_for() {
+    succeeds "$top_builddir/tests/system/endpoints" 'each_pair_*'
+    says '^16 pairs'
+}
+
 test_a_rail_that_does_not_connect_is_left_out() {
     FLAKY=nic2 succeeds fanwire run -n 2 fanwire perf mcast -s 2MiB --json
     json_is '.carriers | keys | length > 1 and all(contains("nic2") | not)'
@@ -44,6 +49,7 @@ test_a_rail_that_does_not_connect_is_left_out() {
 
 test_everything_works_on_rails_even_if_they_keep_breaking() {
     succeeds "$top_builddir/tests/system/access"
+    succeeds "$top_builddir/tests/system/lists"
     succeeds "$top_builddir/tests/system/faults" 'a_killed_*'
     FLAKY=breaks succeeds "$top_builddir/tests/system/multicast" '^*sent_twice'
     FLAKY=breaks succeeds "$top_builddir/tests/system/access" 'put_and_get_*'

@@ -106,6 +106,49 @@ static void the_device_of_either_end_decides_the_route(void **state)
     job_run(2, choosing, NULL);
 }
 
+static struct fanwire_device_info device_at(fanwire_context *context, size_t index)
+{
+    struct fanwire_device_info info = {.size = sizeof(info)};
+
+    fanwire_device_info(context, index, &info);
+    return info;
+}
+
+/* Both ends are in one context, so its counters show them both. */
+static void use_pair(fanwire_context *context, size_t own, size_t other)
+{
+    struct fanwire_device_info from = device_at(context, own), to = device_at(context, other);
+    uint32_t endpoint;
+
+    OK(fanwire_endpoint_request(context, 0, from.device, to.device, &endpoint));
+    ends_use(context, endpoint, 0);
+    CHECK(!strcmp(job_peer(context, endpoint).device, from.device));
+    CHECK(device_at(context, own).connections == from.connections + 1 + (own == other));
+    CHECK(device_at(context, other).connections == to.connections + 1 + (own == other));
+}
+
+/* Only adapters are sure to reach each other. */
+static void pairing(const void *argument)
+{
+    bool adapters = !strcmp(job_transport, "ibverbs") || !strcmp(job_transport, "flaky");
+    fanwire_context *context = ends_open(true);
+    size_t count = 1;
+
+    (void)argument;
+    while (adapters && *device_at(context, count).device)
+        count++;
+    for (size_t i = 0; i < count * count; i++)
+        use_pair(context, i / count, i % count);
+    printf("%zu pairs of devices\n", count * count);
+    ends_close(context);
+}
+
+static void each_pair_of_devices_has_its_own_endpoint(void **state)
+{
+    (void)state;
+    job_run(1, pairing, NULL);
+}
+
 static uint32_t create(fanwire_context *context, struct fanwire_connection_info *info)
 {
     uint32_t endpoint;
@@ -273,6 +316,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_requested_endpoint_is_shared_and_carries_its_own_traffic),
         cmocka_unit_test(the_device_of_either_end_decides_the_route),
+        cmocka_unit_test(each_pair_of_devices_has_its_own_endpoint),
         cmocka_unit_test(strangers_connect_step_by_step_in_any_order),
         cmocka_unit_test(a_context_connects_to_itself),
         cmocka_unit_test(connecting_to_a_released_endpoint_ends),

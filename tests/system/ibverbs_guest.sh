@@ -92,6 +92,8 @@ test_library_regions_and_endpoints() {
     for name in lists regions buffers drain streams endpoints connector members; do
         passes "$name"
     done
+    FANWIRE_DEVICES=rxe0,rxe1,lo passes endpoints 'each_pair_*'
+    says '^4 pairs'
 }
 
 # Only here can the pool be changed.
