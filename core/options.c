@@ -22,7 +22,9 @@ const struct fanwire_option fw_options[FW_OPTION_COUNT + 1] = {
     [FW_OPTION_SIZE] = {"FANWIRE_SIZE", FANWIRE_OPTION_NUMBER, NULL, "The number of members.",
                         NULL},
     [FW_OPTION_ROOT] = {"FANWIRE_ROOT", FANWIRE_OPTION_TEXT, NULL,
-                        "The `host:port` at which rank 0 listens and the others meet.", NULL},
+                        "The `host:port` at which rank 0 listens and the others meet. With no rank "
+                        "or size, rank 0 assigns an id.",
+                        NULL},
     [FW_OPTION_PEERS] = {"FANWIRE_PEERS", FANWIRE_OPTION_TEXT, NULL,
                          "Instead of a rendezvous, each member's address in order of rank: "
                          "`host:port,...` or `@hostfile`.",

@@ -2,6 +2,9 @@
 #include "transfer.h"
 #include "component.h"
 
+/* A mapped copy of this size would only sweep the cache, and fetch lines that it overwrites. */
+enum { PAST_CACHE = 16 << 20 };
+
 static void finish_if_over(struct fw_transfer *transfer)
 {
     fanwire_region *local = transfer->local;
@@ -139,11 +142,19 @@ static bool issue_mapped(struct fw_transfer *transfer, const struct fw_key *key)
 {
     uint64_t at, room, offset = transfer->local_offset + transfer->issued;
     uint8_t *mapped = locate(transfer, key, &at, &room)->mapped;
+    bool stream = transfer->stream || transfer->length >= PAST_CACHE;
 
-    if (transfer->kind == FW_PUT)
-        fw_region_read(transfer->local, offset, mapped + at, room);
-    else
-        fw_region_write(transfer->local, offset, mapped + at, room, transfer->stream);
+    if (transfer->kind == FW_GET) {
+        fw_region_write(transfer->local, offset, mapped + at, room, stream);
+    } else {
+        struct iovec span = fw_region_span(transfer->local, offset, room);
+
+        room = span.iov_len;
+        if (stream)
+            fw_copy_past_cache(mapped + at, span.iov_base, room);
+        else
+            memcpy(mapped + at, span.iov_base, room);
+    }
     count_direct(transfer, room);
     return true;
 }
