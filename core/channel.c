@@ -451,7 +451,7 @@ static bool receive(struct fw_lane *lane, const struct fanwire_frame *frame)
 
 void fw_channel_receive(struct fw_lane *lane, const struct fanwire_frame *frame)
 {
-    lane->context->progress.in_payload = false;
+    fw_payload_arrived(lane->context, frame->payload_length);
     fw_holds_pass(lane);
     if (!receive(lane, frame))
         fw_peer_fail(lane->peer, FANWIRE_ERR_PROTOCOL,

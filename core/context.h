@@ -56,10 +56,11 @@ struct fw_progress {
     uint64_t spin;    /* how long to poll before sleeping */
     bool interrupt;
 
-    uint64_t payload_spin; /* likewise, while a payload is arriving */
-    bool landed;           /* some of one has, in this step */
-    bool in_payload;       /* and its frame has yet to be reported */
-    size_t holds;          /* payloads that land while nobody is looking */
+    uint64_t payload_spin;  /* likewise, while a payload is arriving */
+    uint64_t payload_since; /* when that first had to be waited for; or 0 */
+    bool landed;            /* some of one has, in this step */
+    bool in_payload;        /* and its frame has yet to be reported */
+    size_t holds;           /* payloads that land while nobody is looking */
 
     /* Messages that the caller sends back to back. */
     struct {
@@ -171,6 +172,8 @@ static inline void fw_unlock(fanwire_context *context)
 void fw_defer(fanwire_context *context, struct fw_task *task);
 void fw_call_back(fanwire_context *context, struct fw_task *task);
 void fw_task_cancel(struct fw_task *task);
+
+void fw_payload_arrived(fanwire_context *context, size_t length);
 
 /* Whether this thread is running one of the context's callbacks. */
 bool fw_in_callback(const fanwire_context *context);

@@ -16,6 +16,7 @@
 #define UNARMED_SLEEP FW_MS   /* between polls of a worker that has no descriptor */
 
 #define PAYLOAD_SPIN (200 * FW_US)
+#define SLOWEST_BYTE 1           /* nanoseconds, of a payload that is worth it */
 #define STREAM_NAP (100 * FW_US) /* of the thread, while a caller sends message after message */
 
 enum {
@@ -241,17 +242,21 @@ static bool expects_payload(const struct fw_progress *progress)
     return progress->in_payload || progress->holds;
 }
 
-/* Spin for as long as that has lately been seen to save a sleep. */
-static void adapt_spin(struct fw_progress *progress, uint64_t spun, uint64_t slept)
+/* Spinning through the gaps of a slow link would cost much and gain little. */
+void fw_payload_arrived(fanwire_context *context, size_t length)
 {
-    if (expects_payload(progress))
-        progress->payload_spin =
-            spun + slept < PAYLOAD_SPIN ? PAYLOAD_SPIN : progress->payload_spin / 2;
-    progress->spin = slept < MAX_SPIN / 2 ? fw_min(2 * progress->spin + BUSY_SPIN, MAX_SPIN)
-                                          : progress->spin / 2;
+    struct fw_progress *progress = &context->progress;
+
+    progress->in_payload = false;
+    if (!progress->payload_since || !length)
+        return;
+    progress->payload_spin = fw_now(&context->env) - progress->payload_since < length * SLOWEST_BYTE
+                                 ? PAYLOAD_SPIN
+                                 : progress->payload_spin / 4;
+    progress->payload_since = 0;
 }
 
-static void sleep_on_bell(fanwire_context *context, int who, uint64_t spun, uint64_t deadline)
+static void sleep_on_bell(fanwire_context *context, int who, uint64_t deadline)
 {
     struct fw_progress *progress = &context->progress;
     const struct fanwire_platform *platform = &context->env.platform;
@@ -272,7 +277,9 @@ static void sleep_on_bell(fanwire_context *context, int who, uint64_t spun, uint
     fw_bell_reset(&progress->bell);
     if (progress->followers)
         fw_condition_signal(&progress->follow);
-    adapt_spin(progress, spun, slept);
+    /* Spin for as long as that has lately been seen to save a sleep. */
+    progress->spin = slept < MAX_SPIN / 2 ? fw_min(2 * progress->spin + BUSY_SPIN, MAX_SPIN)
+                                          : progress->spin / 2;
 }
 
 /* After a step in which nothing moved. */
@@ -288,13 +295,15 @@ static void idle(fanwire_context *context, int who, struct lull *lull, uint64_t 
 
         lull->since = lull->since ? lull->since : now;
         lull->length = now - lull->since;
+        if (!progress->payload_since && expects_payload(progress))
+            progress->payload_since = now;
     }
     if (lull->length < spin)
         breathe(context, lull->length >= BUSY_SPIN);
     else if (progress->sleeper)
         follow(context, deadline);
     else
-        sleep_on_bell(context, who, fw_min(lull->length, spin), deadline);
+        sleep_on_bell(context, who, deadline);
 }
 
 bool fw_wait_until(fanwire_context *context, bool (*done)(void *), void *argument,
