@@ -323,13 +323,14 @@ static void retire_oldest(struct fw_lane *lane, fanwire_status status)
 void fw_channel_abandon(struct fw_lane *lane)
 {
     const struct fw_peer *peer = lane->peer;
+    const struct fw_post *post;
 
-    lane->channel.next = NULL;
-    while (!TAILQ_EMPTY(&lane->channel.queue)) {
-        if (is_message(TAILQ_FIRST(&lane->channel.queue)))
+    TAILQ_FOREACH (post, &lane->channel.queue, link)
+        if (is_message(post))
             fw_flush_remember(lane->context, peer->id, peer->status, fw_peer_reason(peer));
+    lane->channel.next = NULL;
+    while (!TAILQ_EMPTY(&lane->channel.queue))
         retire_oldest(lane, peer->status);
-    }
 }
 
 /* A frame that failed stays in the queue, for the next endpoint. */
