@@ -28,6 +28,7 @@ include contrib/local.mk
 include contrib/cli/cast/local.mk
 include tests/local.mk
 include tests/conformance/local.mk
+include tests/sim/local.mk
 
 # The library looks for plugins in fanwire/ beside itself, in the build tree too.
 all-local:

@@ -1,5 +1,10 @@
 /* The public calls of multicast. */
-#include "group.h"
+#include "command.h"
+
+enum {
+    KNOWN_FLAGS = FANWIRE_GROUP_ANY_SENDER | FANWIRE_GROUP_STRICT | FANWIRE_GROUP_LATEST_ONLY |
+                  FANWIRE_GROUP_JOIN,
+};
 
 /* An object's memory as the caller names it: ranges, or part of a region. */
 struct buffer {
@@ -14,6 +19,8 @@ static fanwire_status check_params(const struct fanwire_group_params *params)
 {
     if ((unsigned)params->algorithm > FANWIRE_ALGORITHM_TREE)
         return fw_fail(FANWIRE_ERR_INVALID, "there is no algorithm %d", (int)params->algorithm);
+    if (params->flags & ~(unsigned)KNOWN_FLAGS)
+        return fw_fail(FANWIRE_ERR_INVALID, "%#x has unknown group flags", params->flags);
     if (params->block_size &&
         (params->block_size < FW_MIN_BLOCK || params->block_size > FW_MAX_BLOCK))
         return fw_fail(FANWIRE_ERR_INVALID, "the block size is %ju; expected 1KiB to 1GiB, or 0",
@@ -60,9 +67,35 @@ void fanwire_group_destroy(fanwire_group *group)
     fw_leave(context, FANWIRE_OK);
 }
 
-static fanwire_status group_error(const fanwire_group *group)
+static fanwire_status error(const fanwire_group *group, const struct fw_fault *fault)
 {
-    return fw_fail(group->fault.status, "group %u: %s", group->number, group->fault.reason);
+    if (!fault->status)
+        return FANWIRE_OK;
+    return fw_fail(fault->status, "group %u: %s", group->number, fault->reason);
+}
+
+fanwire_status fanwire_group_status(fanwire_group *group)
+{
+    fanwire_status status;
+
+    fw_enter(group->context);
+    status = error(group, &group->fault);
+    fw_unlock(group->context);
+    return status;
+}
+
+size_t fanwire_group_members(fanwire_group *group, struct fanwire_member *members, size_t capacity)
+{
+    const struct fw_lineup *lineup;
+    size_t count;
+
+    fw_enter(group->context);
+    lineup = group->main->command ? &group->main->command->draft : &group->main->lineup;
+    count = lineup->count;
+    for (size_t i = 0; members && i < fw_min(count, capacity); i++)
+        members[i] = (struct fanwire_member){lineup->seats[i].id, lineup->seats[i].state};
+    fw_unlock(group->context);
+    return count;
 }
 
 /* Gives the object a region of its own, so that nothing meant for another can land in it. */
@@ -76,215 +109,373 @@ static fanwire_status open_buffer(fanwire_group *group, const struct buffer *buf
     return fw_region_window(buffer->region, buffer->offset, length, rights, region);
 }
 
-static fanwire_status send_object(fanwire_group *group, const struct buffer *buffer,
+static fanwire_status find_stream(fanwire_group *group, uint32_t sender, struct fw_stream **stream)
+{
+    if (sender != group->main->sender && !(group->params.flags & FANWIRE_GROUP_ANY_SENDER))
+        return fw_fail(FANWIRE_ERR_NOT_SENDER, "only member %u can send to group %u",
+                       group->main->sender, group->number);
+    if (group->leaving)
+        return fw_fail(FANWIRE_ERR_CANCELLED, "group %u is being destroyed", group->number);
+    if (!(*stream = fw_group_stream(group, sender)))
+        return fw_no_memory();
+    return error(group, &(*stream)->fault);
+}
+
+static bool has_room(const struct fw_stream *stream)
+{
+    const struct fanwire_group_params *params = &stream->group->params;
+    const struct fw_object *ending = TAILQ_FIRST(&stream->ending);
+    uint64_t completed = ending ? ending->info.id : stream->finished;
+
+    return stream->next - (params->reread ? stream->delivered : completed) < params->depth &&
+           stream->next - completed < FANWIRE_MAX_BACKLOG;
+}
+
+static void resume(struct fw_task *task)
+{
+    fw_stream_touch(FW_CONTAINER(task, struct fw_object, request.start)->stream);
+}
+
+static void lose_region(struct fw_request *request, const fanwire_region *region)
+{
+    struct fw_object *object = FW_CONTAINER(request, struct fw_object, request);
+
+    if (object->region && object->region->root == region)
+        fw_command_cancel(object->stream, object->info.id + 1);
+}
+
+static fanwire_status send_object(struct fw_stream *stream, const struct buffer *buffer,
                                   uint64_t length, uint64_t tag, void *user)
 {
+    fanwire_group *group = stream->group;
     struct fw_object *object;
     fanwire_region *region;
     fanwire_status status;
 
-    if (!fw_group_sends(group))
-        return fw_fail(FANWIRE_ERR_NOT_SENDER, "only member %u can send to group %u",
-                       group->roster.ids[0], group->number);
-    if (group->fault.status)
-        return group_error(group);
-    if (group->next - group->finished == group->depth)
+    if (!has_room(stream))
         return fw_fail(FANWIRE_ERR_BUSY, "group %u has %u objects under way; wait for a completion",
-                       group->number, group->depth);
+                       group->number, group->params.depth);
     if ((status = open_buffer(group, buffer, length, 0, &region)))
         return status;
-    if (!(object = fw_object_new(group, group->next))) {
+    if (!(object = fw_object_new(stream, stream->next))) {
         fw_region_revoke(region, false, NULL, NULL);
-        return fw_no_memory();
+        return FANWIRE_ERR_NO_MEMORY;
     }
     object->state = FW_OBJECT_QUEUED;
     object->region = region;
     object->info.length = region->handle.length;
     object->info.tag = tag;
     object->info.user = user;
-    group->volume += object->info.length;
-    group->answered = ++group->next;
-    fw_group_touch(group);
+    object->request = (struct fw_request){.start.run = resume, .lose_region = lose_region};
+    fw_request_begin(group->context, &object->request);
+    fw_view_adopt(object, buffer->ranges, buffer->count);
+    fw_object_open(object);
+    stream->volume += object->info.length;
+    stream->next++;
+    fw_stream_touch(stream);
     return FANWIRE_OK;
+}
+
+static fanwire_status send(fanwire_group *group, const struct buffer *buffer, uint64_t length,
+                           uint64_t tag, void *user)
+{
+    struct fw_stream *stream;
+    fanwire_status status;
+
+    fw_enter(group->context);
+    if (!(status = find_stream(group, fw_group_self(group), &stream)))
+        status = send_object(stream, buffer, length, tag, user);
+    return fw_leave(group->context, status);
 }
 
 fanwire_status fanwire_group_send(fanwire_group *group, const struct iovec *ranges, size_t count,
                                   uint64_t tag, void *user)
 {
-    struct buffer buffer = {.ranges = ranges, .count = count};
-
-    fw_enter(group->context);
-    return fw_leave(group->context, send_object(group, &buffer, 0, tag, user));
+    return send(group, &(struct buffer){.ranges = ranges, .count = count}, 0, tag, user);
 }
 
 fanwire_status fanwire_group_send_region(fanwire_group *group, fanwire_region *region,
                                          uint64_t offset, uint64_t length, uint64_t tag, void *user)
 {
-    struct buffer buffer = {.in_region = true, .region = region, .offset = offset};
-
-    fw_enter(group->context);
-    return fw_leave(group->context, send_object(group, &buffer, length, tag, user));
+    return send(group, &(struct buffer){.in_region = true, .region = region, .offset = offset},
+                length, tag, user);
 }
 
-/* A NULL buffer declines. */
-static fanwire_status answer(fanwire_group *group, uint64_t id, const struct buffer *buffer,
-                             void *user)
+fanwire_status fanwire_group_cancel(fanwire_group *group, uint64_t id)
 {
-    struct fw_object *object = fw_group_object(group, id);
-    fanwire_region *region = NULL;
+    struct fw_stream *stream;
+    fanwire_status status;
+
+    fw_enter(group->context);
+    if (!(status = find_stream(group, fw_group_self(group), &stream)) && id >= stream->next)
+        status = fw_fail(FANWIRE_ERR_INVALID, "object %ju has not been sent to group %u",
+                         (uintmax_t)id, group->number);
+    if (!status)
+        fw_command_cancel(stream, id + 1);
+    return fw_leave(group->context, status);
+}
+
+static fanwire_status find_offer(const struct fw_stream *stream, uint64_t id,
+                                 struct fw_object **object)
+{
+    struct fw_fault fault;
+
+    if (stream->fault.status)
+        return error(stream->group, &stream->fault);
+    if ((*object = fw_stream_object(stream, id)) && (*object)->state == FW_OBJECT_OFFERED)
+        return FANWIRE_OK;
+    if (id >= stream->skipped)
+        return fw_fail(FANWIRE_ERR_INVALID, "object %ju of group %u is not waiting for an answer",
+                       (uintmax_t)id, stream->group->number);
+    fw_fault_of_skip(&fault, stream, id);
+    return error(stream->group, &fault);
+}
+
+static fanwire_status take(struct fw_object *object, const struct buffer *buffer)
+{
+    fanwire_region *region;
     fanwire_status status;
     uint64_t room;
 
-    if (id >= group->stop_at)
-        return group_error(group);
-    if (!object || object->state != FW_OBJECT_OFFERED)
-        return fw_fail(FANWIRE_ERR_INVALID, "object %ju of group %u is not waiting for an answer",
-                       (uintmax_t)id, group->number);
-    if (buffer) {
-        if ((status = open_buffer(group, buffer, object->info.length, FANWIRE_WRITE, &region)))
-            return status;
-        if ((room = region->handle.length) < object->info.length) {
-            fw_region_revoke(region, false, NULL, NULL);
-            return fw_fail(FANWIRE_ERR_RANGE,
-                           "the object has %ju bytes, but the destination only %ju",
-                           (uintmax_t)object->info.length, (uintmax_t)room);
-        }
-        fw_region_truncate(region, object->info.length);
-        group->answered = fw_max(group->answered, id + 1);
+    if ((status = open_buffer(object->stream->group, buffer, object->info.length, FANWIRE_WRITE,
+                              &region)))
+        return status;
+    if ((room = region->handle.length) < object->info.length) {
+        fw_region_revoke(region, false, NULL, NULL);
+        return fw_fail(FANWIRE_ERR_RANGE, "the object has %ju bytes, but the destination only %ju",
+                       (uintmax_t)object->info.length, (uintmax_t)room);
     }
-    object->info.user = user;
-    fw_object_answer(object, region);
+    fw_region_truncate(region, object->info.length);
+    fw_object_answer(object, FW_ACCEPTED, region);
     return FANWIRE_OK;
 }
 
-fanwire_status fanwire_group_accept(fanwire_group *group, uint64_t id, const struct iovec *ranges,
-                                    size_t count, void *user)
+static fanwire_status answer(const struct fanwire_object *offer, int how,
+                             const struct buffer *buffer, void *user)
 {
-    struct buffer buffer = {.ranges = ranges, .count = count};
-
-    fw_enter(group->context);
-    return fw_leave(group->context, answer(group, id, &buffer, user));
-}
-
-fanwire_status fanwire_group_accept_region(fanwire_group *group, uint64_t id,
-                                           fanwire_region *region, uint64_t offset, void *user)
-{
-    struct buffer buffer = {.in_region = true, .region = region, .offset = offset};
-
-    fw_enter(group->context);
-    return fw_leave(group->context, answer(group, id, &buffer, user));
-}
-
-fanwire_status fanwire_group_decline(fanwire_group *group, uint64_t id)
-{
-    fw_enter(group->context);
-    return fw_leave(group->context, answer(group, id, NULL, NULL));
-}
-
-fanwire_status fanwire_group_status(fanwire_group *group)
-{
+    fanwire_group *group = offer ? offer->group : NULL;
+    const struct fw_stream *stream;
+    struct fw_object *object;
     fanwire_status status;
 
+    if (!group)
+        return fw_fail(FANWIRE_ERR_INVALID, "that is not an object from an incoming callback");
+    if (how == FW_VIEWED && !group->params.completion)
+        return fw_fail(FANWIRE_ERR_INVALID, "a view needs a completion callback to receive it");
     fw_enter(group->context);
-    status = group->fault.status ? group_error(group) : FANWIRE_OK;
-    fw_unlock(group->context);
-    return status;
+    if (!(stream = fw_idmap_find(&group->by_sender, offer->sender)))
+        status = fw_fail(FANWIRE_ERR_INVALID, "member %u has sent nothing to group %u",
+                         offer->sender, group->number);
+    else if (!(status = find_offer(stream, offer->id, &object)) && how == FW_ACCEPTED)
+        status = take(object, buffer);
+    else if (!status)
+        fw_object_answer(object, how, NULL);
+    if (!status)
+        object->info.user = user;
+    return fw_leave(group->context, status);
 }
 
-struct goal {
-    fanwire_group *group;
-    uint64_t end; /* one past the last object that is waited for */
-};
+fanwire_status fanwire_group_accept(const struct fanwire_object *object, const struct iovec *ranges,
+                                    size_t count, void *user)
+{
+    return answer(object, FW_ACCEPTED, &(struct buffer){.ranges = ranges, .count = count}, user);
+}
+
+fanwire_status fanwire_group_accept_region(const struct fanwire_object *object,
+                                           fanwire_region *region, uint64_t offset, void *user)
+{
+    return answer(object, FW_ACCEPTED,
+                  &(struct buffer){.in_region = true, .region = region, .offset = offset}, user);
+}
+
+fanwire_status fanwire_group_accept_view(const struct fanwire_object *object, void *user)
+{
+    return answer(object, FW_VIEWED, NULL, user);
+}
+
+fanwire_status fanwire_group_decline(const struct fanwire_object *object)
+{
+    return answer(object, FW_DECLINED, NULL, NULL);
+}
 
 /* With no thread to pass the acknowledgements on later, a relay must wait for them too. */
-static bool is_finished(void *argument)
+static bool owes_nothing(const struct fw_stream *stream, uint64_t end)
 {
-    const struct goal *goal = argument;
-    const fanwire_group *group = goal->group;
-
-    return !group->forming && group->finished >= goal->end &&
-           (group->context->progress.has_thread ||
-            group->reported >= fw_min(goal->end, group->stop_at));
+    return stream->context->progress.has_thread || stream->fault.status ||
+           fw_stream_is_ours(stream) || stream->reported >= end;
 }
+
+struct flush {
+    fanwire_group *group;
+    uint64_t ticket;
+};
 
 static bool is_flushed(void *argument)
 {
-    const struct goal *goal = argument;
+    const struct flush *flush = argument;
+    const fanwire_group *group = flush->group;
+    const struct fw_object *oldest = TAILQ_FIRST(&group->open);
+    const struct fw_stream *stream;
 
-    return is_finished(argument) &&
-           (!goal->group->callbacks || fw_in_callback(goal->group->context));
-}
-
-static fanwire_status outcome(const struct goal *goal)
-{
-    const fanwire_group *group = goal->group;
-
-    return !group->instance || group->first_failed < goal->end ? group_error(group) : FANWIRE_OK;
+    if (group->forming || (oldest && oldest->ticket <= flush->ticket))
+        return false;
+    TAILQ_FOREACH (stream, &group->streams, link)
+        if (!owes_nothing(stream, stream->finished))
+            return false;
+    return !group->callbacks || fw_in_callback(group->context);
 }
 
 fanwire_status fanwire_group_flush(fanwire_group *group)
 {
-    struct goal goal = {group, 0};
+    fanwire_status status = FANWIRE_OK;
+    const struct fw_object *object;
+    struct flush flush;
 
     fw_enter(group->context);
-    goal.end = group->answered;
-    fw_wait(group->context, is_flushed, &goal);
-    return fw_leave(group->context, outcome(&goal));
+    flush = (struct flush){group, group->tickets};
+    TAILQ_FOREACH (object, &group->open, open)
+        if (!status && fw_request_is_held(group->context, &object->request))
+            status = fw_may_wait(group->context);
+    if (status)
+        return fw_leave(group->context, status);
+    fw_wait(group->context, is_flushed, &flush);
+    if (!group->formed)
+        status = error(group, &group->fault);
+    else if (group->failed_ticket <= flush.ticket)
+        status = error(group, &group->failed);
+    return fw_leave(group->context, status);
 }
 
-static bool has_room(void *argument)
+struct broadcast {
+    struct fw_stream *stream;
+    uint64_t id;
+    struct fw_outcome outcome;
+};
+
+static bool may_send(void *argument)
+{
+    const struct fw_stream *stream = argument;
+
+    return stream->fault.status || has_room(stream);
+}
+
+static bool has_formed(void *argument)
 {
     const fanwire_group *group = argument;
 
-    return group->fault.status || group->next - group->finished < group->depth;
+    return !group->forming;
+}
+
+static bool has_begun(void *argument)
+{
+    const struct fw_stream *stream = argument;
+
+    return stream->fault.status || stream->epoch;
 }
 
 static bool is_offered(void *argument)
 {
-    const struct goal *goal = argument;
+    const struct broadcast *call = argument;
 
-    return fw_min(goal->group->next, goal->group->stop_at) >= goal->end ||
-           goal->group->stop_at < goal->end;
+    return call->stream->fault.status || call->stream->next > call->id;
 }
 
-static fanwire_status receive_next(struct goal *goal, const struct buffer *buffer)
+static bool is_over(void *argument)
 {
-    fanwire_group *group = goal->group;
-    uint64_t id = group->claimed++, length;
-    const struct fw_object *object;
+    const struct broadcast *call = argument;
+
+    return call->outcome.over && owes_nothing(call->stream, call->id + 1);
+}
+
+static fanwire_status await_object(struct fw_object *object)
+{
+    struct fw_stream *stream = object->stream;
+    struct fw_fault fault;
+    struct broadcast call = {stream, object->info.id, {.fault = &fault}};
+
+    fault.status = FANWIRE_OK;
+    object->outcome = &call.outcome;
+    fw_wait(stream->context, is_over, &call);
+    return error(stream->group, &fault);
+}
+
+static fanwire_status send_and_wait(struct fw_stream *stream, const struct buffer *buffer)
+{
+    fanwire_status status = fw_may_wait(stream->context);
+
+    if (status)
+        return status;
+    fw_wait(stream->context, may_send, stream);
+    if ((status = error(stream->group, &stream->fault)) ||
+        (status = send_object(stream, buffer, 0, 0, NULL)))
+        return status;
+    return await_object(fw_stream_object(stream, stream->next - 1));
+}
+
+static fanwire_status receive_next(struct fw_stream *stream, const struct buffer *buffer)
+{
+    struct broadcast call = {.stream = stream, .id = stream->claimed++};
+    struct fw_object *object;
     fanwire_status status;
 
-    goal->end = id + 1;
-    fw_wait(group->context, is_offered, goal);
-    object = id < group->stop_at ? fw_group_object(group, id) : NULL;
-    if (!object || (length = object->info.length) == buffer->ranges->iov_len)
-        return answer(group, id, buffer, NULL);
-    if ((status = answer(group, id, NULL, NULL)))
+    fw_wait(stream->context, is_offered, &call);
+    if ((status = find_offer(stream, call.id, &object)))
         return status;
+    if (object->info.length == buffer->ranges->iov_len)
+        return (status = take(object, buffer)) ? status : await_object(object);
+    fw_object_answer(object, FW_DECLINED, NULL);
     return fw_fail(FANWIRE_ERR_MISMATCH, "member %u sent %ju bytes, but this one expected %zu",
-                   group->roster.ids[0], (uintmax_t)length, buffer->ranges->iov_len);
+                   stream->sender, (uintmax_t)object->info.length, buffer->ranges->iov_len);
 }
 
-fanwire_status fanwire_broadcast(fanwire_group *group, void *data, size_t length)
+static fanwire_status receive_and_wait(struct fw_stream *stream, const struct buffer *buffer)
+{
+    bool skips = stream->group->params.flags & FANWIRE_GROUP_LATEST_ONLY;
+    fanwire_status status;
+
+    if (!stream->epoch) /* so that its sender's end is noticed */
+        fw_epoch_orphan(stream, NULL);
+    fw_wait(stream->context, has_begun, stream);
+    do {
+        if (skips)
+            stream->claimed = fw_max(stream->claimed, stream->skipped);
+        status = receive_next(stream, buffer);
+    } while (skips && status == FANWIRE_ERR_CANCELLED && !stream->fault.status);
+    return status;
+}
+
+static fanwire_status broadcast(fanwire_group *group, uint32_t sender, const struct buffer *buffer)
+{
+    struct fw_stream *stream;
+    fanwire_status status;
+
+    fw_wait(group->context, has_formed, group);
+    if (!group->formed)
+        return error(group, &group->fault);
+    if (!fw_lineup_find(&group->main->lineup, sender) && !fw_idmap_find(&group->by_sender, sender))
+        return fw_fail(FANWIRE_ERR_INVALID, "group %u has no member %u", group->number, sender);
+    if ((status = find_stream(group, sender, &stream)))
+        return status;
+    stream->waiters++;
+    status = (fw_stream_is_ours(stream) ? send_and_wait : receive_and_wait)(stream, buffer);
+    if (!--stream->waiters && stream->fault.status)
+        fw_stream_touch(stream);
+    return status;
+}
+
+fanwire_status fanwire_broadcast_from(fanwire_group *group, uint32_t sender, void *data,
+                                      size_t length)
 {
     struct buffer buffer = {.ranges = &(struct iovec){data, length}, .count = 1};
-    struct goal goal = {group, 0};
-    fanwire_status status;
 
     if (group->params.incoming || (length && !data))
         return fw_fail(FANWIRE_ERR_INVALID,
                        "fanwire_broadcast needs data, and a group without an incoming callback");
     fw_enter(group->context);
-    if (fw_group_sends(group)) {
-        fw_wait(group->context, has_room, group);
-        status = send_object(group, &buffer, 0, 0, NULL);
-        goal.end = group->next;
-    } else {
-        status = receive_next(&goal, &buffer);
-    }
-    if (!status) {
-        fw_wait(group->context, is_finished, &goal);
-        status = outcome(&goal);
-    }
-    return fw_leave(group->context, status);
+    return fw_leave(group->context, broadcast(group, sender, &buffer));
+}
+
+fanwire_status fanwire_broadcast(fanwire_group *group, void *data, size_t length)
+{
+    return fanwire_broadcast_from(group, group->main->sender, data, length);
 }

@@ -1,13 +1,15 @@
 /*
- * Moves the blocks. Nothing runs in lock-step: of the next sends in its schedule, a member makes
- * the oldest whose block it holds and whose receiver is ready. Waiting for each in turn would add
- * the network's latency to every step. The window keeps the oldest first on the wire too, where the
- * flows to several peers share one link.
+ * Runs the schedule. Nothing is in lock-step: of its next sends, a member makes the oldest whose
+ * block it holds and whose receiver is ready. Waiting for each in turn would add the network's
+ * latency to every step. The window keeps the oldest first on the wire too, where the flows to
+ * several peers share one link.
+ *
+ * After a repair the schedule starts from its first step again, and passes over every block that
+ * its receiver had by then.
  */
-#include "group.h"
+#include "stream.h"
 
 #include <math.h>
-#include <search.h>
 
 /* Used until the link has been measured, if its device names no speed: 10 Gbit/s. */
 #define ASSUMED_RATE 1.25e9
@@ -20,36 +22,39 @@ enum { OBJECTS_IN_VIEW = 2 };
 
 enum { SHORT_VIEW = 8 };
 
-static uint64_t block_length(const struct fw_object *object, uint32_t block)
+static const struct fw_peer *first_hop(const struct fw_stream *stream)
 {
-    return fw_min(object->plan.block_size, object->info.length - block * object->plan.block_size);
+    const struct fw_circle *circle = &stream->layout.circles[fw_stream_top_level(stream)];
+
+    return circle->count > 1 ? fw_peer_find(stream->context, circle->ids[1]) : NULL;
 }
 
-static bool holds(const struct fw_object *object, uint32_t block)
+double fw_engine_nominal_rate(const struct fw_stream *stream)
 {
-    return block < object->prefix || (object->held && object->held[block / 8] & 1 << block % 8);
+    const struct fw_peer *peer = first_hop(stream);
+
+    return peer && peer->lanes[0]->link.route.bandwidth
+               ? (double)peer->lanes[0]->link.route.bandwidth
+               : ASSUMED_RATE;
 }
 
-/* The level at which the sender's blocks leave it first. */
-static enum fw_level top_level(const fanwire_group *group)
+double fw_engine_rate(const struct fw_stream *stream)
 {
-    return group->layout.circles[FW_BETWEEN_HOSTS].count > 1 ? FW_BETWEEN_HOSTS : FW_WITHIN_HOST;
+    return fw_meter_rate(&stream->meter, fw_engine_nominal_rate(stream));
 }
 
-struct fw_plan fw_engine_plan(const fanwire_group *group, uint64_t length)
+struct fw_plan fw_engine_plan(const struct fw_stream *stream, const struct fw_object *object)
 {
-    const struct fw_layout *layout = &group->layout;
-    const struct fw_circle *circle = &layout->circles[top_level(group)];
-    const struct fw_peer *peer =
-        circle->count > 1 ? fw_peer_get(group->context, circle->ids[1]) : NULL;
-    struct fw_plan wish = {group->params.algorithm, group->params.block_size, 0};
-    struct fw_load load = {length, group->volume - length, circle->count,
-                           top_level(group) == FW_BETWEEN_HOSTS && layout->largest_host > 1};
-    struct fw_link_cost cost = {ASSUMED_RATE, 1e-6, 1e-6, 1};
+    const struct fanwire_group_params *params = &stream->group->params;
+    const struct fw_peer *peer = first_hop(stream);
+    enum fw_level top = fw_stream_top_level(stream);
+    uint64_t length = object->info.length;
+    struct fw_plan wish = {params->algorithm,
+                           object->blocks ? object->plan.block_size : params->block_size, 0};
+    struct fw_load load = {length, stream->volume - length, stream->layout.circles[top].count,
+                           top == FW_BETWEEN_HOSTS && stream->layout.largest_host > 1};
+    struct fw_link_cost cost = {fw_engine_rate(stream), 1e-6, 1e-6, 1};
 
-    if (peer && peer->lanes[0]->link.route.bandwidth)
-        cost.rate = (double)peer->lanes[0]->link.route.bandwidth;
-    cost.rate = fw_meter_rate(&group->meter, cost.rate);
     if (peer) {
         cost.overhead =
             fmax(cost.overhead, FRAMES_PER_BLOCK * (double)peer->lanes[0]->channel.send_cost / 1e9);
@@ -59,41 +64,46 @@ struct fw_plan fw_engine_plan(const fanwire_group *group, uint64_t length)
     return fw_plan_choose(&wish, &load, &cost);
 }
 
-void fw_engine_prepare(struct fw_object *object)
+struct fw_schedule fw_engine_schedule(const struct fw_object *object, enum fw_level level)
 {
-    const struct fw_layout *layout = &object->group->layout;
-
-    object->blocks = fw_plan_blocks(&object->plan, object->info.length);
-    object->info.ring = object->blocks && object->may_use_ring && layout->ring &&
-                        layout->circles[FW_WITHIN_HOST].count > 1;
-    for (int level = 0; level < FW_LEVELS && object->blocks; level++) {
-        const struct fw_circle *circle = &layout->circles[level];
-        struct fw_cursor *cursor = &object->cursors[level];
-
-        if (circle->rank == FANWIRE_NOBODY || (level == FW_WITHIN_HOST && object->info.ring))
-            continue;
-        cursor->schedule =
-            (struct fw_schedule){object->plan.algorithm, circle->count, object->blocks};
-        fw_schedule_span(&cursor->schedule, circle->rank, &cursor->step, &cursor->end);
-    }
+    return (struct fw_schedule){object->plan.algorithm, object->stream->layout.circles[level].count,
+                                object->blocks};
 }
 
-static bool leads_host(const fanwire_group *group)
+void fw_engine_prepare(struct fw_object *object)
 {
-    return group->layout.circles[FW_WITHIN_HOST].rank == 0;
+    const struct fw_layout *layout = &object->stream->layout;
+
+    object->blocks = fw_plan_blocks(&object->plan, object->info.length);
+    object->info.algorithm = object->plan.algorithm;
+    object->info.block_size = object->plan.block_size;
+    object->info.hosts = layout->circles[FW_BETWEEN_HOSTS].count;
+    object->info.ring = object->blocks && object->may_use_ring && layout->ring &&
+                        layout->circles[FW_WITHIN_HOST].count > 1;
+    if (object->info.ring)
+        fw_ring_prepare(object);
+    for (int level = 0; level < FW_LEVELS && object->blocks; level++) {
+        struct fw_schedule schedule = fw_engine_schedule(object, level);
+        struct fw_cursor *cursor = &object->part.cursors[level];
+        uint32_t rank = layout->circles[level].rank;
+
+        if (rank != FANWIRE_NOBODY && !(level == FW_WITHIN_HOST && object->info.ring))
+            fw_schedule_span(&schedule, rank, &cursor->step, &cursor->end);
+    }
 }
 
 /* Tops up the sends that are in view, and returns false if none is left. */
 static bool look_ahead(struct fw_object *object, enum fw_level level)
 {
-    const struct fw_circle *circle = &object->group->layout.circles[level];
-    struct fw_cursor *cursor = &object->cursors[level];
+    const struct fw_circle *circle = &object->stream->layout.circles[level];
+    struct fw_schedule schedule = fw_engine_schedule(object, level);
+    struct fw_cursor *cursor = &object->part.cursors[level];
     /* In the other schedules only rails make blocks arrive out of the order in which they leave. */
     unsigned view =
         object->plan.algorithm == FANWIRE_ALGORITHM_BINOMIAL ? FW_LOOKAHEAD : SHORT_VIEW;
 
     for (; cursor->step < cursor->end && cursor->count < view; cursor->step++) {
-        struct fw_move move = fw_schedule_send(&cursor->schedule, circle->rank, cursor->step);
+        struct fw_move move = fw_schedule_send(&schedule, circle->rank, cursor->step);
 
         if (move.peer != FANWIRE_NOBODY)
             cursor->sends[cursor->count++] = (struct fw_move){circle->ids[move.peer], move.block};
@@ -103,235 +113,92 @@ static bool look_ahead(struct fw_object *object, enum fw_level level)
 
 bool fw_engine_forwards(struct fw_object *object)
 {
-    return (object->info.ring && leads_host(object->group) &&
-            object->ring_offset < object->info.length) ||
+    return (object->part.in_ring && fw_stream_leads_host(object->stream)) ||
            look_ahead(object, FW_BETWEEN_HOSTS) || look_ahead(object, FW_WITHIN_HOST);
 }
 
-bool fw_engine_is_done(struct fw_object *object)
+/* Blocks of the last epoch that were still on their way when the target took stock. */
+static bool count_in_flight(const struct fw_object *object, struct fw_target *target)
 {
-    return !object->missing && !object->puts && !fw_engine_forwards(object);
+    struct fw_blocks *held = &target->held;
+    uint32_t bytes = fw_max(object->blocks / 8 + 1, held->bytes);
+    uint8_t *bits = realloc(held->bits, bytes);
+    const struct fw_put *put;
+
+    if (!bits)
+        return false;
+    memset(bits + held->bytes, 0, bytes - held->bytes);
+    *held = (struct fw_blocks){held->prefix, bytes, bits};
+    TAILQ_FOREACH (put, &object->stream->busy_puts, link)
+        if (put->object == object && put->to == target->id && put->purpose < FW_FOR_FEED &&
+            put->transfer.remote.id == target->region &&
+            put->transfer.remote.generation == target->generation)
+            bits[put->block / 8] |= 1 << put->block % 8;
+    return true;
 }
 
-/* Runs that overlap count as equal, so that one search finds both an owner and a clash. */
-static int compare_notices(const void *first, const void *second)
+bool fw_engine_add_target(struct fw_object *object, struct fw_target *target)
 {
-    const struct fw_notices *a = first, *b = second;
+    struct fw_part *part = &object->part;
+    size_t count = part->target_count;
+    struct fw_target *targets = part->targets;
 
-    if ((uint64_t)a->first + a->count <= b->first)
-        return -1;
-    return (uint64_t)b->first + b->count <= a->first;
+    if (count == object->stream->lineup.count ||
+        (object->stream->epoch > 1 && object->scheduled_puts && !count_in_flight(object, target)))
+        return false;
+    if (!(count & (count - 1)) && /* the array is full at each power of two */
+        !(targets = realloc(targets, fw_max(2 * count, 1) * sizeof(*targets))))
+        return false;
+    part->targets = targets;
+    targets[part->target_count++] = *target;
+    target->held.bits = NULL;
+    return true;
 }
 
-/* Numbers are handed out in turn, so that a late notice does not meet a new object. */
-static fanwire_status reserve_notices(struct fw_object *object)
-{
-    struct fw_multicast *multicast = fw_multicast_of(object->group->context);
-    struct fw_notices *wanted = &object->notices, **found;
-
-    wanted->count = object->blocks;
-    for (int wraps = 0; wraps < 2;) {
-        multicast->next_notice |= FW_COMPONENT_NOTICE;
-        if (multicast->next_notice > UINT32_MAX - wanted->count) {
-            multicast->next_notice = FW_COMPONENT_NOTICE;
-            wraps++;
-        }
-        wanted->first = multicast->next_notice;
-        if (!(found = tsearch(wanted, &multicast->by_notice, compare_notices)))
-            break;
-        multicast->next_notice = (*found)->first + (*found)->count;
-        if (*found == wanted)
-            return FANWIRE_OK;
-    }
-    wanted->count = 0;
-    return fw_fail(FANWIRE_ERR_NO_MEMORY, "too many blocks are expected at once");
-}
-
-static void find_feeders(struct fw_object *object)
-{
-    enum fw_level level = leads_host(object->group) ? FW_BETWEEN_HOSTS : FW_WITHIN_HOST;
-    const struct fw_circle *circle = &object->group->layout.circles[level];
-    const struct fw_schedule *schedule = &object->cursors[level].schedule;
-    uint64_t step, end;
-
-    for (fw_schedule_span(schedule, circle->rank, &step, &end); step < end; step++) {
-        struct fw_move move = fw_schedule_receive(schedule, circle->rank, step);
-
-        if (move.peer != FANWIRE_NOBODY && !fw_engine_is_fed_by(object, circle->ids[move.peer]))
-            object->feeders[object->feeder_count++] = circle->ids[move.peer];
-    }
-}
-
-bool fw_engine_is_fed_by(const struct fw_object *object, uint32_t id)
-{
-    for (unsigned i = 0; i < object->feeder_count; i++)
-        if (object->feeders[i] == id)
-            return true;
-    return false;
-}
-
-fanwire_status fw_engine_expect(struct fw_object *object)
-{
-    fanwire_group *group = object->group;
-    fanwire_status status;
-
-    object->missing = object->region ? object->info.length : 0;
-    if (object->info.ring && !leads_host(group)) {
-        /* Even if declined: the ring stalls for everyone unless we pass over each of its slots. */
-        object->missing = object->info.length;
-        object->feeders[object->feeder_count++] = group->layout.circles[FW_WITHIN_HOST].ids[0];
-        fw_group_peer(group, object->feeders[0]);
-        return FANWIRE_OK;
-    }
-    if (object->region && !(object->held = calloc(object->blocks / 8 + 1, 1)))
-        return fw_no_memory();
-    if (object->region && (status = reserve_notices(object)))
-        return status;
-    find_feeders(object);
-    for (unsigned i = 0; i < object->feeder_count; i++) {
-        struct fw_peer *peer = fw_group_peer(group, object->feeders[i]);
-
-        if (peer && object->region)
-            fw_key_offer(peer, object->region);
-        else if (peer)
-            peer->awaits_us = true;
-        fw_tell_ready(object, object->feeders[i]);
-    }
-    return FANWIRE_OK;
-}
-
-void fw_engine_forget(struct fw_object *object)
-{
-    fanwire_group *group = object->group;
-
-    if (object->notices.count)
-        tdelete(&object->notices, &fw_multicast_of(group->context)->by_notice, compare_notices);
-    if (!object->puts)
-        return;
-    FW_FOREACH_SAFE (put, &group->busy_puts, link)
-        if (put->object == object)
-            fw_transfer_cancel(&put->transfer, true);
-}
-
-void fw_engine_notice(struct fw_peer *peer, uint32_t notice)
-{
-    struct fw_object **found = tfind(&(struct fw_notices){notice, 1},
-                                     &fw_multicast_of(peer->context)->by_notice, compare_notices);
-    struct fw_object *object = found ? *found : NULL;
-    uint32_t block = object ? notice - object->notices.first : 0;
-
-    if (!object || holds(object, block))
-        return;
-    object->held[block / 8] |= 1 << block % 8;
-    object->missing -= block_length(object, block);
-    while (object->prefix < object->blocks && holds(object, object->prefix))
-        object->prefix++;
-    fw_group_touch(object->group);
-}
-
-static void on_put_done(struct fw_transfer *transfer)
-{
-    struct fw_put *put = FW_CONTAINER(transfer, struct fw_put, transfer);
-    struct fw_object *object = put->object;
-    fanwire_group *group = object->group;
-    struct fw_peer *peer = transfer->peer;
-
-    /* A copy cannot be cut off, and is refused only by a member that no longer wants the block. */
-    if (transfer->status && !peer->status && object->state == FW_OBJECT_RUNNING && !put->repeated) {
-        put->repeated = true;
-        fw_transfer_repeat_by_copy(transfer);
-        return;
-    }
-    TAILQ_REMOVE(&group->busy_puts, put, link);
-    TAILQ_INSERT_HEAD(&group->spare_puts, put, link);
-    group->puts[put->level]--;
-    object->puts--;
-    if (fw_group_sends(group) && put->level == top_level(group) && !transfer->status)
-        fw_meter_count(&group->meter, fw_now(&group->context->env), transfer->length,
-                       group->puts[put->level]);
-    if (transfer->status && peer->status && !peer->replaced)
-        fw_group_peer(group, peer->id);
-    fw_group_touch(group);
-}
-
-static void start_put(struct fw_object *object, enum fw_level level, const struct fw_target *target,
-                      uint32_t block)
-{
-    fanwire_group *group = object->group;
-    struct fw_peer *peer = fw_group_peer(group, target->id);
-    struct fw_put *put = TAILQ_FIRST(&group->spare_puts);
-    uint64_t offset = block * object->plan.block_size;
-
-    if (!peer)
-        return;
-    if (put) {
-        TAILQ_REMOVE(&group->spare_puts, put, link);
-    } else if (!(put = malloc(sizeof(*put)))) {
-        fw_group_give_up(group, fw_no_memory());
-        return;
-    }
-    *put = (struct fw_put){.object = object, .level = level};
-    put->transfer = (struct fw_transfer){
-        .kind = FW_PUT,
-        .local = object->region,
-        .local_offset = offset,
-        .remote = {.id = target->region, .generation = target->generation},
-        .remote_offset = offset,
-        .length = block_length(object, block),
-        .has_notice = true,
-        .notice = target->first_notice + block,
-        .done = on_put_done,
-    };
-    TAILQ_INSERT_TAIL(&group->busy_puts, put, link);
-    group->puts[level]++;
-    object->puts++;
-    fw_transfer_start(peer, &put->transfer);
-}
-
-static const struct fw_target *find_target(const struct fw_object *object, uint32_t id)
+const struct fw_target *fw_engine_target(const struct fw_object *object, uint32_t id)
 {
     static const struct fw_target unwanted = {0};
     const struct fw_peer *peer;
 
-    for (size_t i = 0; i < object->target_count; i++)
-        if (object->targets[i].id == id)
-            return &object->targets[i];
+    for (size_t i = 0; i < object->part.target_count; i++)
+        if (object->part.targets[i].id == id)
+            return &object->part.targets[i];
     /* One that has declined may have left before we got round to hearing it. */
-    peer = fw_idmap_find(&object->group->context->peers_by_id, id);
+    peer = fw_peer_find(object->stream->context, id);
     return peer && peer->status == FANWIRE_ERR_PEER_LEFT ? &unwanted : NULL;
 }
 
 static void send_blocks(struct fw_object *object, enum fw_level level)
 {
-    struct fw_cursor *cursor = &object->cursors[level];
-    const unsigned *puts = &object->group->puts[level];
+    struct fw_cursor *cursor = &object->part.cursors[level];
+    const unsigned *puts = &object->stream->puts[level];
 
     for (unsigned i = 0; object->state == FW_OBJECT_RUNNING && *puts < object->plan.window &&
                          look_ahead(object, level) && i < cursor->count;) {
         struct fw_move move = cursor->sends[i];
-        bool held = holds(object, move.block);
-        const struct fw_target *target = held || !i ? find_target(object, move.peer) : NULL;
+        bool held = fw_blocks_have(&object->held, move.block);
+        const struct fw_target *target = held || !i ? fw_engine_target(object, move.peer) : NULL;
+        bool wanted = target && target->region && !fw_blocks_have(&target->held, move.block);
 
-        if (!target || (target->region && !held)) {
+        if (!target || (wanted && !held)) {
             i++;
             continue;
         }
-        if (target->region)
-            start_put(object, level, target, move.block);
+        if (wanted)
+            fw_put_start(fw_put_new(object, level, target, move.block));
         memmove(&cursor->sends[i], &cursor->sends[i + 1], (--cursor->count - i) * sizeof(move));
     }
 }
 
-static void run_level(fanwire_group *group, enum fw_level level)
+static void run_level(struct fw_stream *stream, enum fw_level level)
 {
-    uint64_t *oldest = &group->sending[level], end = fw_min(group->announced, group->stop_at);
+    uint64_t *oldest = &stream->sending[level];
 
-    *oldest = fw_max(*oldest, group->finished);
-    for (uint64_t id = *oldest; id < fw_min(end, *oldest + OBJECTS_IN_VIEW); id++) {
-        struct fw_object *object = fw_group_object(group, id);
+    *oldest = fw_max(*oldest, stream->command ? stream->settled : stream->finished);
+    for (uint64_t id = *oldest; id < fw_min(stream->announced, *oldest + OBJECTS_IN_VIEW); id++) {
+        struct fw_object *object = fw_stream_object(stream, id);
 
-        if (level == FW_WITHIN_HOST && object->info.ring && leads_host(group) &&
-            !fw_ring_fill(object))
+        if (level == FW_WITHIN_HOST && fw_stream_leads_host(stream) && !fw_ring_fill(object))
             return;
         send_blocks(object, level);
         if (id == *oldest && !look_ahead(object, level))
@@ -339,9 +206,9 @@ static void run_level(fanwire_group *group, enum fw_level level)
     }
 }
 
-void fw_engine_run(fanwire_group *group)
+void fw_engine_run(struct fw_stream *stream)
 {
-    run_level(group, FW_BETWEEN_HOSTS);
-    run_level(group, FW_WITHIN_HOST);
-    fw_ring_empty(group);
+    run_level(stream, FW_BETWEEN_HOSTS);
+    run_level(stream, FW_WITHIN_HOST);
+    fw_ring_empty(stream);
 }

@@ -2,14 +2,14 @@
 
 static int compare_by_host(const void *first, const void *second, void *argument)
 {
-    const struct fw_placement *places = argument;
-    uint64_t a = places[*(const uint32_t *)first].host, b = places[*(const uint32_t *)second].host;
+    const struct fw_seat *seats = argument;
+    uint64_t a = seats[*(const uint32_t *)first].host, b = seats[*(const uint32_t *)second].host;
 
     return a == b ? fw_compare_ids(first, second) : a < b ? -1 : 1;
 }
 
 /* Turns a circle of indices into one of ids, and adds our edges of its tree. */
-static void join(struct fw_layout *layout, struct fw_circle *circle, const uint32_t *ids,
+static void join(struct fw_layout *layout, struct fw_circle *circle, const struct fw_seat *seats,
                  uint32_t rank)
 {
     uint32_t bit = 1;
@@ -18,7 +18,7 @@ static void join(struct fw_layout *layout, struct fw_circle *circle, const uint3
     for (uint32_t i = 0; i < circle->count; i++) {
         if (circle->ids[i] == rank)
             circle->rank = i;
-        circle->ids[i] = ids[circle->ids[i]];
+        circle->ids[i] = seats[circle->ids[i]].id;
     }
     if (circle->rank == FANWIRE_NOBODY)
         return;
@@ -30,36 +30,44 @@ static void join(struct fw_layout *layout, struct fw_circle *circle, const uint3
         layout->children[layout->child_count++] = circle->ids[circle->rank + bit];
 }
 
-bool fw_layout_init(struct fw_layout *layout, const uint32_t *ids,
-                    const struct fw_placement *places, uint32_t count, uint32_t rank)
+bool fw_layout_init(struct fw_layout *layout, const struct fw_lineup *lineup,
+                    const struct fw_seat *self)
 {
     struct fw_circle *leaders = &layout->circles[FW_BETWEEN_HOSTS];
     struct fw_circle *locals = &layout->circles[FW_WITHIN_HOST];
-    uint32_t *order, run = 0;
+    const struct fw_seat *seats = lineup->seats;
+    uint32_t *order, count = 0, run = 0, rank = self - seats;
 
     *layout = (struct fw_layout){.parent = FANWIRE_NOBODY, .ring = true};
-    order = leaders->ids = calloc(count, sizeof(uint32_t));
-    locals->ids = calloc(count, sizeof(uint32_t));
+    if (!fw_seat_is_healthy(self)) {
+        leaders->rank = locals->rank = FANWIRE_NOBODY;
+        layout->parent = seats[0].id;
+        return true;
+    }
+    order = leaders->ids = calloc(lineup->count, sizeof(uint32_t));
+    locals->ids = calloc(lineup->count, sizeof(uint32_t));
     if (!order || !locals->ids)
         return false;
-    for (uint32_t i = 0; i < count; i++) {
-        order[i] = i;
-        if (places[i].host == places[rank].host) {
+    for (uint32_t i = 0; i < lineup->count; i++) {
+        if (!fw_seat_is_healthy(&seats[i]))
+            continue;
+        order[count++] = i;
+        if (seats[i].host == self->host) {
             locals->ids[locals->count++] = i;
-            layout->ring &= places[i].can_map;
+            layout->ring &= seats[i].can_map;
         }
     }
-    qsort_r(order, count, sizeof(*order), compare_by_host, (void *)places);
+    qsort_r(order, count, sizeof(*order), compare_by_host, (void *)seats);
     for (uint32_t i = 0; i < count; i++) {
-        if (!i || places[order[i]].host != places[order[leaders->count - 1]].host) {
+        if (!i || seats[order[i]].host != seats[order[leaders->count - 1]].host) {
             order[leaders->count++] = order[i];
             run = 0;
         }
         layout->largest_host = fw_max(layout->largest_host, ++run);
     }
     qsort(order, leaders->count, sizeof(*order), fw_compare_ids);
-    join(layout, leaders, ids, rank);
-    join(layout, locals, ids, rank);
+    join(layout, leaders, seats, rank);
+    join(layout, locals, seats, rank);
     return true;
 }
 
@@ -67,4 +75,5 @@ void fw_layout_free(struct fw_layout *layout)
 {
     for (int level = 0; level < FW_LEVELS; level++)
         free(layout->circles[level].ids);
+    *layout = (struct fw_layout){.parent = FANWIRE_NOBODY};
 }

@@ -1,18 +1,14 @@
 /*
- * Where a member stands in its group. A host's first member is its leader. Blocks pass among the
- * leaders, and from each leader to the rest of its host, so every byte enters a host once.
+ * Where a member stands among the healthy ones. A host's first member is its leader. Blocks pass
+ * among the leaders, and from each leader to the rest of its host, so every byte enters a host
+ * once.
  */
 #ifndef FW_LAYOUT_H
 #define FW_LAYOUT_H
 
-#include "core/base.h"
+#include "lineup.h"
 
 enum fw_level { FW_BETWEEN_HOSTS, FW_WITHIN_HOST, FW_LEVELS };
-
-struct fw_placement {
-    uint64_t host;
-    bool can_map;
-};
 
 /* The members at one level, starting with the one that gets the data first. */
 struct fw_circle {
@@ -21,7 +17,7 @@ struct fw_circle {
     uint32_t rank; /* FANWIRE_NOBODY if we are not one of them */
 };
 
-enum { FW_MAX_NEIGHBOURS = 2 * 16 + 1 };
+enum { FW_MAX_NEIGHBOURS = 2 * 17 + 1 };
 
 struct fw_layout {
     struct fw_circle circles[FW_LEVELS];
@@ -34,9 +30,12 @@ struct fw_layout {
     unsigned child_count;
 };
 
-/* Returns false if memory is short. Free the layout either way. */
-bool fw_layout_init(struct fw_layout *layout, const uint32_t *ids,
-                    const struct fw_placement *places, uint32_t count, uint32_t rank);
+/*
+ * A laggard is in no circle, and its parent is the sender. Returns false if memory is short; free
+ * the layout either way.
+ */
+bool fw_layout_init(struct fw_layout *layout, const struct fw_lineup *lineup,
+                    const struct fw_seat *self);
 void fw_layout_free(struct fw_layout *layout);
 
 #endif

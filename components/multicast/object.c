@@ -1,199 +1,436 @@
 /* The life of one object at one member, from its announcement to its completion. */
-#include "group.h"
+#include "protocol.h"
 
-static void call_incoming(struct fw_task *task)
+/* `incoming` at a receiver, `delivered` at the sender. */
+static void call_first(struct fw_task *task)
 {
-    struct fw_object *object = FW_CONTAINER(task, struct fw_object, incoming);
+    struct fw_object *object = FW_CONTAINER(task, struct fw_object, first_call);
     struct fanwire_object info = object->info;
-    fanwire_group *group = object->group;
-    bool made = fw_group_begin_callback(group);
+    fanwire_group *group = object->stream->group;
+    bool ours = fw_stream_is_ours(object->stream), made = fw_group_begin_callback(group);
 
+    info.lacking_count = 0;
     if (made)
-        group->params.incoming(group->params.user, &info);
+        (ours ? group->params.delivered : group->params.incoming)(group->params.user, &info);
     fw_group_end_callback(group, made);
 }
 
-static void call_completion(struct fw_task *task)
+static void explain(const struct fw_object *object, struct fw_fault *fault)
 {
-    struct fw_object *object = FW_CONTAINER(task, struct fw_object, completion);
+    if (object->ending == FW_STOPPED)
+        *fault = object->stream->fault;
+    else
+        fw_fault_of_skip(fault, object->stream, object->info.id);
+}
+
+static void call_last(struct fw_task *task)
+{
+    struct fw_object *object = FW_CONTAINER(task, struct fw_object, last_call);
     struct fanwire_result result = {sizeof(result), FANWIRE_OK, FANWIRE_NOBODY, ""};
+    fanwire_group *group = object->stream->group;
+    bool wanted = group->params.completion && object->answer != FW_DECLINED && !group->muted, made;
     struct fanwire_object info = object->info;
-    fanwire_group *group = object->group;
-    char message[FW_MESSAGE_SIZE];
-    bool made;
+    uint32_t *lacking = object->lacking;
+    struct fw_fault fault;
 
-    if (object->failed)
-        result = fw_group_result(group, message);
+    if (object->ending) {
+        explain(object, &fault);
+        result = (struct fanwire_result){sizeof(result), fault.status, fault.suspect, fault.reason};
+    } else if (wanted && object->answer == FW_VIEWED) {
+        info.view = fw_view_hand_over(object);
+    }
+    info.lacking = lacking;
+    object->lacking = NULL;
     fw_object_free(object);
-    if ((made = fw_group_begin_callback(group)))
+    if ((made = wanted && fw_group_begin_callback(group)))
         group->params.completion(group->params.user, &info, &result);
+    free(lacking);
     fw_group_end_callback(group, made);
 }
 
-struct fw_object *fw_object_new(fanwire_group *group, uint64_t id)
+static bool make_room(struct fw_stream *stream, uint64_t id)
 {
-    struct fw_object *object = calloc(1, sizeof(*object));
+    size_t capacity = fw_max(stream->capacity, 4);
+    struct fw_object **objects;
 
-    if (!object)
+    if (id - stream->finished < stream->capacity)
+        return true;
+    while (id - stream->finished >= capacity)
+        capacity *= 2;
+    if (!(objects = calloc(capacity, sizeof(struct fw_object *))))
+        return false;
+    for (uint64_t at = stream->finished; at < stream->finished + stream->capacity; at++)
+        objects[at & (capacity - 1)] = fw_stream_object(stream, at);
+    free(stream->objects);
+    stream->objects = objects;
+    stream->capacity = capacity;
+    return true;
+}
+
+static struct fw_object **slot_of(const struct fw_object *object)
+{
+    return &object->stream->objects[object->info.id & (object->stream->capacity - 1)];
+}
+
+struct fw_object *fw_object_new(struct fw_stream *stream, uint64_t id)
+{
+    struct fw_object *object = make_room(stream, id) ? calloc(1, sizeof(*object)) : NULL;
+
+    if (!object) {
+        fw_explain("out of memory");
         return NULL;
-    object->group = group;
+    }
+    object->stream = stream;
     object->info = (struct fanwire_object){
-        .size = sizeof(object->info), .group = group, .id = id, .sender = group->roster.ids[0]};
-    object->incoming.run = call_incoming;
-    object->completion.run = call_completion;
-    group->objects[id % group->depth] = object;
-    return object;
+        .size = sizeof(object->info), .group = stream->group, .id = id, .sender = stream->sender};
+    object->first_call.run = call_first;
+    object->last_call.run = call_last;
+    return *slot_of(object) = object;
 }
 
 void fw_object_free(struct fw_object *object)
 {
-    object->group->callbacks -= object->incoming.queue != NULL;
-    fw_task_cancel(&object->incoming);
+    fw_view_drop(object->view);
+    fw_view_drop(object->store);
     free(object->inline_copy);
-    free(object->held);
-    free(object->targets);
+    free(object->held.bits);
+    free(object->lacking);
     free(object);
 }
 
-static void pass_on(struct fw_object *object, const void *inline_bytes)
+void fw_object_open(struct fw_object *object)
 {
-    object->group->announced = object->info.id + 1;
-    object->info.algorithm = object->plan.algorithm;
-    object->info.block_size = object->plan.block_size;
-    object->info.hosts = object->group->layout.circles[FW_BETWEEN_HOSTS].count;
-    fw_engine_prepare(object);
-    fw_tell_announce(object, inline_bytes);
+    fanwire_group *group = object->stream->group;
+
+    object->ticket = ++group->tickets;
+    TAILQ_INSERT_TAIL(&group->open, object, open);
+}
+
+static void pass_on(const struct fw_object *object, const void *inline_bytes)
+{
+    struct fw_stream *stream = object->stream;
+
+    stream->announced++;
+    for (unsigned i = 0; i < stream->layout.child_count; i++)
+        fw_tell_announce(object, stream->children[i].id, inline_bytes);
+}
+
+static bool rides_inline(const struct fw_object *object)
+{
+    return !object->plan.block_size && object->info.length;
 }
 
 static bool make_inline_copy(struct fw_object *object)
 {
-    if (object->plan.block_size || !object->info.length)
-        return false;
     if (!(object->inline_copy = malloc(object->info.length)))
-        fw_group_give_up(object->group, fw_no_memory());
+        fw_stream_give_up(object->stream, fw_no_memory());
     return object->inline_copy;
 }
 
 void fw_object_announce(struct fw_object *object)
 {
-    fanwire_group *group = object->group;
+    struct fw_stream *stream = object->stream;
 
-    object->plan = fw_engine_plan(group, object->info.length);
-    fw_log(&group->context->env, FANWIRE_LOG_DEBUG,
-           "group %u: object %ju of %ju bytes: %s, blocks of %ju, window %u", group->number,
+    object->resumed = object->state != FW_OBJECT_QUEUED;
+    if (!object->resumed || object->blocks)
+        object->plan = fw_engine_plan(stream, object);
+    fw_log(&stream->context->env, FANWIRE_LOG_DEBUG,
+           "group %u: object %ju of %ju bytes: %s, blocks of %ju, window %u", stream->group->number,
            (uintmax_t)object->info.id, (uintmax_t)object->info.length,
            fanwire_algorithm_name(object->plan.algorithm), (uintmax_t)object->plan.block_size,
            object->plan.window);
-    object->may_use_ring = group->params.algorithm == FANWIRE_ALGORITHM_AUTO;
-    if (make_inline_copy(object))
-        fw_region_read(object->region, 0, object->inline_copy, object->info.length);
-    if (object->info.id >= group->stop_at)
-        return;
-    object->state = FW_OBJECT_RUNNING;
-    pass_on(object, object->inline_copy);
-    object->prefix = object->blocks;
-}
-
-void fw_object_on_announce(struct fw_object *object, const void *inline_bytes)
-{
-    fanwire_group *group = object->group;
-
-    if (make_inline_copy(object))
-        memcpy(object->inline_copy, inline_bytes, object->info.length);
-    if (object->info.id >= group->stop_at)
-        return;
-    group->next++;
-    object->state = FW_OBJECT_OFFERED;
-    if (group->params.incoming)
-        fw_group_call_back(group, &object->incoming);
-    pass_on(object, inline_bytes);
-}
-
-bool fw_object_add_target(struct fw_object *object, const struct fw_target *target)
-{
-    size_t count = object->target_count;
-
-    if (count == object->group->roster.count)
-        return false;
-    if (!(count & (count - 1))) { /* the array is full at each power of two */
-        struct fw_target *targets =
-            realloc(object->targets, fw_max(2 * count, 1) * sizeof(*targets));
-
-        if (!targets)
-            return false;
-        object->targets = targets;
+    if (!object->resumed) {
+        if (rides_inline(object) && !make_inline_copy(object))
+            return;
+        if (object->inline_copy)
+            fw_region_read(object->region, 0, object->inline_copy, object->info.length);
+        object->may_use_ring = stream->group->params.algorithm == FANWIRE_ALGORITHM_AUTO;
+        object->state = FW_OBJECT_RUNNING;
+        object->since = stream->watch.ticks;
+        object->announced_at = fw_now(&stream->context->env);
     }
-    object->targets[object->target_count++] = *target;
+    fw_engine_prepare(object);
+    object->held.prefix = object->blocks;
+    pass_on(object, object->inline_copy);
+}
+
+static bool offer(struct fw_object *object, const struct fw_object *heard, const void *inline_bytes)
+{
+    struct fw_stream *stream = object->stream;
+
+    object->info.length = heard->info.length;
+    object->info.tag = heard->info.tag;
+    object->plan = heard->plan;
+    if (rides_inline(object) && !make_inline_copy(object))
+        return false;
+    if (object->inline_copy)
+        memcpy(object->inline_copy, inline_bytes, object->info.length);
+    stream->next++;
+    stream->context->progress.news++;
+    object->state = FW_OBJECT_OFFERED;
+    object->since = stream->watch.ticks;
+    if (stream->group->params.incoming && !stream->group->leaving)
+        fw_group_call_back(stream->group, &object->first_call);
     return true;
 }
 
-void fw_object_answer(struct fw_object *object, fanwire_region *region)
+void fw_object_on_announce(struct fw_object *heard, const void *inline_bytes)
 {
-    fanwire_group *group = object->group;
-    fanwire_status status = FANWIRE_OK;
+    struct fw_stream *stream = heard->stream;
+    struct fw_object *object = fw_stream_object(stream, heard->info.id);
 
-    object->state = FW_OBJECT_RUNNING;
-    object->region = region;
-    object->declined = !region;
-    fw_group_touch(group);
-    if (!object->blocks) {
-        if (region)
-            fw_region_write(region, 0, object->inline_copy, object->info.length, false);
+    pass_on(heard, inline_bytes);
+    if (heard->info.id < stream->finished) {
+        fw_intake_refuse(heard);
         return;
     }
-    if (!region && fw_engine_forwards(object))
-        status =
-            fw_region_allocate(group->context, object->info.length, FANWIRE_WRITE, &object->region);
-    if (status || (status = fw_engine_expect(object)))
-        fw_group_give_up(group, status);
+    if (!object && !(object = fw_object_new(stream, heard->info.id))) {
+        fw_stream_give_up(stream, FANWIRE_ERR_NO_MEMORY);
+        return;
+    }
+    if (object->state == FW_OBJECT_EXPECTED && !offer(object, heard, inline_bytes))
+        return;
+    if (object->plan.block_size)
+        object->plan = heard->plan;
+    object->may_use_ring = heard->may_use_ring;
+    object->resumed = heard->resumed;
+    fw_engine_prepare(object);
+    if (object->state == FW_OBJECT_RUNNING)
+        fw_intake_start(object);
+    else if (stream->group->leaving)
+        fw_stream_depart(stream);
+}
+
+void fw_object_answer(struct fw_object *object, int answer, fanwire_region *region)
+{
+    struct fw_stream *stream = object->stream;
+    fanwire_status status;
+
+    object->state = FW_OBJECT_RUNNING;
+    object->since = stream->watch.ticks;
+    object->answer = answer;
+    object->region = region;
+    if (answer != FW_DECLINED)
+        fw_object_open(object);
+    fw_stream_touch(stream);
+    if (object->blocks && object->info.id < stream->announced)
+        fw_intake_start(object);
+    else if (!object->blocks && answer == FW_VIEWED && (status = fw_view_open(object)))
+        fw_stream_give_up(stream, status);
+    else if (!object->blocks && object->region)
+        fw_region_write(object->region, 0, object->inline_copy, object->info.length, false);
+}
+
+static void drop_schedule(struct fw_object *object)
+{
+    struct fw_part *part = &object->part;
+
+    while (part->target_count)
+        free(part->targets[--part->target_count].held.bits);
+    free(part->targets);
+    free(part->claims);
+    part->targets = NULL;
+    part->claims = NULL;
+    part->in_ring = false;
+    for (int level = 0; level < FW_LEVELS; level++)
+        part->cursors[level].end = part->cursors[level].count = 0;
+}
+
+static void cut_feeds(struct fw_object *object, bool tell)
+{
+    if (!object->feeds)
+        return;
+    FW_FOREACH_SAFE (feed, &object->stream->feeds, link)
+        if (feed->object == object)
+            fw_feed_cut(feed, tell);
+}
+
+static void cancel_puts(struct fw_object *object)
+{
+    if (!object->puts)
+        return;
+    FW_FOREACH_SAFE (put, &object->stream->busy_puts, link)
+        if (put->object == object && put->purpose != FW_FOR_FEED)
+            fw_put_cancel(put);
+}
+
+void fw_object_leave_epoch(struct fw_object *object)
+{
+    cut_feeds(object, false);
+    drop_schedule(object);
+    object->disturbed |= object->exposed || object->part.pulling;
+    object->part = (struct fw_part){0};
+    if (object->state == FW_OBJECT_EXPECTED) {
+        *slot_of(object) = NULL;
+        fw_object_free(object);
+    }
+}
+
+static void let_go(struct fw_object *object)
+{
+    if (object->region)
+        fw_region_revoke(object->region, object->ending || object->disturbed, &object->released,
+                         &object->stream->task);
+    object->releasing |= object->region != NULL;
+    object->region = NULL;
+}
+
+void fw_object_settle(struct fw_object *object)
+{
+    struct fw_stream *stream = object->stream;
+
+    stream->settled++;
+    stream->announced = fw_max(stream->announced, stream->settled);
+    stream->volume -= object->info.length;
+    object->state = FW_OBJECT_SETTLED;
+    drop_schedule(object);
+    cancel_puts(object);
+    if (object->ending)
+        return;
+    stream->newest = stream->settled;
+    if (!TAILQ_EMPTY(&stream->command->laggards))
+        object->settled_at = fw_now(&stream->context->env);
+    if (!stream->group->params.reread)
+        return;
+    let_go(object);
+    if (object->inline_copy && object->info.length > FW_MIN_BLOCK) { /* a backlog keeps no bytes */
+        free(object->inline_copy);
+        object->inline_copy = NULL;
+        object->plan = (struct fw_plan){FANWIRE_ALGORITHM_CHAIN, object->info.length, 1};
+        object->blocks = object->held.prefix = 1;
+    }
+}
+
+void fw_object_add_lacking(struct fw_object *object, const struct fw_seat *seat)
+{
+    size_t count = object->info.lacking_count;
+    uint32_t *lacking = object->lacking;
+
+    for (size_t i = 0; seat->joined && i < count; i++)
+        if (lacking[i] == seat->id)
+            return;
+    if (!(count & (count - 1)) && /* the array is full at each power of two */
+        !(lacking = realloc(lacking, fw_max(2 * count, 1) * sizeof(*lacking)))) {
+        fw_stream_give_up(object->stream, fw_no_memory());
+        return;
+    }
+    object->lacking = lacking;
+    lacking[object->info.lacking_count++] = seat->id;
 }
 
 static void end(struct fw_object *object)
 {
+    struct fw_stream *stream = object->stream;
+
+    if (fw_stream_is_ours(stream) && object->state != FW_OBJECT_SETTLED)
+        stream->volume -= object->info.length;
+    cut_feeds(object, !stream->command);
+    cancel_puts(object);
+    drop_schedule(object);
+    fw_intake_forget(object);
     object->state = FW_OBJECT_ENDING;
-    fw_engine_forget(object);
-    object->released = !object->region;
-    if (object->region)
-        fw_region_revoke(object->region, object->failed, &object->released, &object->group->task);
-    object->region = NULL;
+    let_go(object);
+    *slot_of(object) = NULL;
+    stream->finished++;
+    TAILQ_INSERT_TAIL(&stream->ending, object, ending_link);
 }
 
-void fw_object_abort(struct fw_object *object)
+void fw_objects_abort(struct fw_stream *stream, uint64_t id, int ending)
 {
-    if (object->state == FW_OBJECT_ENDING || object->state == FW_OBJECT_EXPECTED)
-        return;
-    object->failed = true;
-    end(object);
+    if (id > stream->finished && ending == FW_CANCELLED)
+        stream->skipped = id;
+    while (stream->finished < fw_min(id, stream->next)) {
+        struct fw_object *object = fw_stream_object(stream, stream->finished);
+
+        if (!object->ending)
+            object->ending = ending;
+        end(object);
+    }
+    for (uint64_t at = stream->finished; at < fw_min(id, stream->finished + stream->capacity); at++)
+        if (fw_stream_object(stream, at))
+            fw_object_leave_epoch(fw_stream_object(stream, at));
+    stream->next = fw_max(stream->next, id);
+    stream->finished = fw_max(stream->finished, id);
+    stream->delivered = fw_max(stream->delivered, id);
+    stream->settled = fw_max(stream->settled, id);
+    stream->announced = fw_max(stream->announced, id);
+    fw_stream_touch(stream);
 }
 
-/* The sender's completion also speaks for everyone else. */
+static void tell_waiter(struct fw_object *object)
+{
+    if (!object->outcome)
+        return;
+    if (object->ending)
+        explain(object, object->outcome->fault);
+    object->outcome->over = true;
+    object->outcome = NULL;
+}
+
+static void deliver(struct fw_stream *stream)
+{
+    const struct fanwire_group_params *params = &stream->group->params;
+
+    for (; stream->delivered < stream->settled; stream->delivered++) {
+        struct fw_object *object = fw_stream_object(stream, stream->delivered);
+
+        if (object->ending)
+            continue;
+        if (!fw_object_is_released(object))
+            return;
+        if (params->delivered)
+            fw_group_call_back(stream->group, &object->first_call);
+        if (params->reread)
+            tell_waiter(object);
+        stream->context->progress.news++;
+    }
+}
+
 static bool is_complete(struct fw_object *object)
 {
-    const fanwire_group *group = object->group;
-
-    return object->state == FW_OBJECT_RUNNING && object->info.id < group->stop_at &&
-           fw_engine_is_done(object) &&
-           (!fw_group_sends(group) || fw_group_done_below(group) > object->info.id);
+    return object->state == FW_OBJECT_RUNNING && !fw_intake_wants(object) &&
+           !object->part.in_ring && !object->scheduled_puts && !fw_engine_forwards(object) &&
+           fw_feeds_let_go(object);
 }
 
-void fw_objects_finish(fanwire_group *group)
+void fw_objects_finish(struct fw_stream *stream)
 {
-    while (group->finished < group->next) {
-        struct fw_object *object = fw_group_object(group, group->finished);
+    uint64_t limit = stream->announced;
 
-        if (is_complete(object))
-            end(object);
-        if (!object->released)
-            return;
-        if (object->failed)
-            group->first_failed = fw_min(group->first_failed, group->finished);
-        if (fw_group_sends(group))
-            group->volume -= object->info.length;
-        group->objects[group->finished++ % group->depth] = NULL;
-        group->context->progress.news++;
-        if (group->params.completion && !object->declined)
-            fw_group_call_back(group, &object->completion);
-        else
+    if (stream->command) {
+        deliver(stream);
+        limit =
+            fw_min(fw_min(stream->delivered, stream->command->doom_at), fw_laggards_done(stream));
+    }
+    while (stream->finished < limit &&
+           (stream->command || is_complete(fw_stream_object(stream, stream->finished))))
+        end(fw_stream_object(stream, stream->finished));
+}
+
+void fw_objects_complete(struct fw_stream *stream)
+{
+    fanwire_group *group = stream->group;
+    struct fw_object *object;
+
+    while ((object = TAILQ_FIRST(&stream->ending)) && fw_object_is_released(object) &&
+           !object->puts) {
+        bool calls =
+            object->first_call.queue || (group->params.completion && object->answer != FW_DECLINED);
+
+        TAILQ_REMOVE(&stream->ending, object, ending_link);
+        if (object->ticket)
+            TAILQ_REMOVE(&group->open, object, open);
+        if (object->ticket && object->ending == FW_STOPPED &&
+            object->ticket < group->failed_ticket) {
+            group->failed_ticket = object->ticket;
+            group->failed = stream->fault;
+        }
+        tell_waiter(object);
+        stream->context->progress.news++;
+        if (calls)
+            fw_group_call_back(group, &object->last_call);
+        fw_request_end(stream->context, &object->request);
+        if (!calls)
             fw_object_free(object);
     }
 }

@@ -1,92 +1,164 @@
 /*
  * Inside a host, the leader copies each byte once into a ring that stays in the cache, and all the
  * others get it from there. The ring is an ordinary region, so their gets are copies through a
- * mapping.
+ * mapping. Each epoch has a fresh one, since a reader that has been left behind may yet look.
+ *
+ * An object that fits is put there at once. For a larger one the leader would have to wait for the
+ * readers anyway, so it first hears what each of them wants.
  */
-#include "group.h"
+#include "protocol.h"
 
 enum {
-    SLOT_SIZE = 256 << 10,
     LEAST_FILL = 32 << 10,
     FILLS_PER_OBJECT = 8, /* at least, so that copying in and copying out overlap */
-    STREAM_FROM =
-        8 << 20, /* a destination of this size would only push the ring out of the cache */
 };
 
-static uint64_t slot_offset(uint32_t count)
+static const struct fw_circle *host_of(const struct fw_stream *stream)
 {
-    return (uint64_t)(count % FW_RING_SLOTS) * SLOT_SIZE;
+    return &stream->layout.circles[FW_WITHIN_HOST];
 }
 
-static fanwire_status open_ring(fanwire_group *group)
+void fw_ring_prepare(struct fw_object *object)
 {
-    struct fw_ring *ring = &group->ring;
+    const struct fw_circle *host = host_of(object->stream);
+    struct fw_part *part = &object->part;
 
-    if (!ring->taken &&
-        !(ring->taken = calloc(group->layout.circles[FW_WITHIN_HOST].count, sizeof(*ring->taken))))
-        return fw_no_memory();
-    return fw_region_allocate(group->context, (size_t)FW_RING_SLOTS * SLOT_SIZE, FANWIRE_READ,
-                              &ring->region);
+    part->by_claim = object->resumed || object->info.length > FW_RING_SIZE;
+    part->in_ring = !host->rank || !part->by_claim;
+    if (host->rank || !part->by_claim)
+        return;
+    part->ring_offset = object->info.length;
+    if (!(part->claims = malloc(host->count * sizeof(*part->claims)))) {
+        fw_stream_give_up(object->stream, fw_no_memory());
+        return;
+    }
+    for (uint32_t rank = 0; rank < host->count; rank++)
+        part->claims[rank] = FW_CLAIM_DUE;
 }
 
-static bool has_room(const fanwire_group *group)
+static bool is_reader(const struct fw_stream *stream, uint32_t id, uint32_t rank)
 {
-    for (uint32_t i = 1; i < group->layout.circles[FW_WITHIN_HOST].count; i++)
-        if (group->ring.filled - group->ring.taken[i] == FW_RING_SLOTS)
-            return false;
+    const struct fw_circle *host = host_of(stream);
+
+    return !host->rank && rank && rank < host->count && host->ids[rank] == id;
+}
+
+bool fw_ring_on_claim(struct fw_object *object, uint32_t from, uint32_t rank, uint32_t claim)
+{
+    struct fw_part *part = &object->part;
+
+    if (!is_reader(object->stream, from, rank) || !part->claims ||
+        part->claims[rank] != FW_CLAIM_DUE ||
+        (claim >= object->blocks && claim != FW_CLAIM_VIEW && claim != FW_CLAIM_NOTHING))
+        return false;
+    part->claims[rank] = claim;
+    part->claim_count++;
+    part->viewers += claim == FW_CLAIM_VIEW;
+    if (claim < object->blocks)
+        part->ring_offset = fw_min(part->ring_offset, claim * object->plan.block_size);
     return true;
+}
+
+static fanwire_status open_ring(struct fw_stream *stream)
+{
+    struct fw_ring *ring = &stream->ring;
+
+    if (!ring->pending && !(ring->pending = calloc(host_of(stream)->count, sizeof(*ring->pending))))
+        return fw_no_memory();
+    return fw_region_allocate(stream->context, FW_RING_SIZE, FANWIRE_READ, &ring->region);
+}
+
+static bool blocks_next_slot(const struct fw_ring *ring, uint32_t rank)
+{
+    return ring->pending && ring->pending[rank] & 1 << ring->filled % FW_RING_SLOTS;
+}
+
+static bool wants(const struct fw_object *object, uint32_t rank, uint64_t end)
+{
+    const struct fw_part *part = &object->part;
+
+    return !part->by_claim || (part->claims[rank] < object->blocks &&
+                               part->claims[rank] * object->plan.block_size < end);
 }
 
 /* One slot in each turn of the task, so that word of it leaves before the next is copied. */
-bool fw_ring_fill(struct fw_object *object)
+static void fill_slot(struct fw_object *object)
 {
-    fanwire_group *group = object->group;
-    const struct fw_circle *host = &group->layout.circles[FW_WITHIN_HOST];
-    struct fw_ring *ring = &group->ring;
-    uint64_t length = object->info.length;
-    uint64_t fill = fw_min(fw_max(length / FILLS_PER_OBJECT / 4096 * 4096, LEAST_FILL), SLOT_SIZE);
-    struct fw_slot slot = {object->info.id, object->ring_offset,
-                           fw_min(fill, length - object->ring_offset)};
+    struct fw_stream *stream = object->stream;
+    const struct fw_circle *host = host_of(stream);
+    struct fw_ring *ring = &stream->ring;
+    uint64_t length = object->info.length, offset = object->part.ring_offset;
+    uint64_t fill =
+        fw_min(fw_max(length / FILLS_PER_OBJECT / 4096 * 4096, LEAST_FILL), FW_SLOT_SIZE);
+    struct fw_slot slot = {object->info.id, offset, fw_min(fill, length - offset),
+                           ring->filled % FW_RING_SLOTS};
     fanwire_status status;
 
-    if (!slot.length)
-        return true;
-    if (object->state != FW_OBJECT_RUNNING ||
-        object->prefix * object->plan.block_size < slot.offset + slot.length)
-        return false;
-    if (!ring->region && (status = open_ring(group))) {
-        fw_group_give_up(group, status);
-        return false;
+    if (fw_object_extent(object) < offset + slot.length)
+        return;
+    if (!ring->region && (status = open_ring(stream))) {
+        fw_stream_give_up(stream, status);
+        return;
     }
-    if (!has_room(group))
-        return false;
-    fw_region_read(object->region, slot.offset,
-                   ring->region->ranges[0].address + slot_offset(ring->filled++), slot.length);
-    object->ring_offset += slot.length;
-    for (uint32_t i = 1; i < host->count; i++)
-        fw_tell_slot(group, host->ids[i], &slot);
-    fw_group_touch(group);
-    return false;
+    for (uint32_t rank = 1; rank < host->count; rank++)
+        if (blocks_next_slot(ring, rank))
+            return;
+    fw_region_read(object->region, offset,
+                   ring->region->ranges[0].address + (size_t)slot.index * FW_SLOT_SIZE,
+                   slot.length);
+    ring->filled++;
+    object->part.ring_offset += slot.length;
+    for (uint32_t rank = 1; rank < host->count; rank++) {
+        if (!wants(object, rank, offset + slot.length))
+            continue;
+        ring->pending[rank] |= 1 << slot.index;
+        fw_tell_slot(stream, host->ids[rank], &slot);
+    }
+    fw_stream_touch(stream);
 }
 
-bool fw_ring_on_taken(fanwire_group *group, uint32_t from, uint32_t rank, uint32_t count)
+bool fw_ring_fill(struct fw_object *object)
 {
-    const struct fw_circle *host = &group->layout.circles[FW_WITHIN_HOST];
-    struct fw_ring *ring = &group->ring;
+    struct fw_part *part = &object->part;
 
-    if (!ring->region || rank >= host->count || host->ids[rank] != from ||
-        ring->filled - count > FW_RING_SLOTS)
+    if (!part->in_ring)
+        return true;
+    if (object->state != FW_OBJECT_RUNNING ||
+        (part->by_claim && part->claim_count + 1 < host_of(object->stream)->count))
         return false;
-    ring->taken[rank] = count;
+    if (part->viewers && fw_view_show(object))
+        part->viewers = 0;
+    if (part->ring_offset < object->info.length)
+        fill_slot(object);
+    else
+        part->in_ring = part->viewers;
+    return !part->in_ring;
+}
+
+bool fw_ring_waits_for(const struct fw_object *object, uint32_t rank)
+{
+    const struct fw_stream *stream = object->stream;
+    const struct fw_part *part = &object->part;
+
+    return (part->claims && part->claims[rank] == FW_CLAIM_DUE) ||
+           (stream->ring.filled == stream->watch.filled && blocks_next_slot(&stream->ring, rank));
+}
+
+bool fw_ring_on_taken(struct fw_stream *stream, uint32_t from, uint32_t rank, unsigned index)
+{
+    if (!stream->ring.pending || !is_reader(stream, from, rank) || index >= FW_RING_SLOTS)
+        return false;
+    stream->ring.pending[rank] &= ~(1 << index);
     return true;
 }
 
-bool fw_ring_on_slot(fanwire_group *group, const struct fw_handle *handle,
+bool fw_ring_on_slot(struct fw_stream *stream, const struct fw_handle *handle,
                      const struct fw_slot *slot)
 {
-    struct fw_ring *ring = &group->ring;
+    struct fw_ring *ring = &stream->ring;
 
-    if (handle->owner != group->layout.circles[FW_WITHIN_HOST].ids[0] || slot->length > SLOT_SIZE ||
+    if (stream->lagging || stream->command || handle->owner != host_of(stream)->ids[0] ||
+        slot->length > FW_SLOT_SIZE || slot->index >= FW_RING_SLOTS ||
         ring->filled - ring->emptied == FW_RING_SLOTS)
         return false;
     ring->handle = *handle;
@@ -94,75 +166,98 @@ bool fw_ring_on_slot(fanwire_group *group, const struct fw_handle *handle,
     return true;
 }
 
+static const struct fw_slot *next_slot(const struct fw_ring *ring)
+{
+    return &ring->slots[ring->emptied % FW_RING_SLOTS];
+}
+
+static void pass_slot(struct fw_stream *stream, struct fw_object *object)
+{
+    const struct fw_slot *slot = next_slot(&stream->ring);
+
+    if (object) {
+        object->part.ring_offset = slot->offset + slot->length;
+        object->part.in_ring &= object->part.ring_offset < object->info.length;
+    }
+    stream->ring.emptied++;
+    fw_tell_taken(stream, slot->index);
+}
+
 static void on_got(struct fw_transfer *get)
 {
-    fanwire_group *group = FW_CONTAINER(get, fanwire_group, ring.get);
-    struct fw_ring *ring = &group->ring;
+    struct fw_stream *stream = FW_CONTAINER(get, struct fw_stream, get);
+    bool current = stream->get_epoch == stream->epoch && stream->ring.filled;
     struct fw_object *object =
-        fw_group_object(group, ring->slots[ring->emptied % FW_RING_SLOTS].object);
+        current ? fw_stream_object(stream, next_slot(&stream->ring)->object) : NULL;
 
-    if (get->status == FANWIRE_ERR_ABORTED) {
+    if (object && object->region != get->local)
+        object = NULL;
+    if (object && get->status == FANWIRE_ERR_ABORTED) {
         fw_transfer_repeat_by_copy(get);
         return;
     }
-    /* After any other error the leader has gone or stopped, and word of that is on its way. */
-    if (!get->status)
-        object->missing -= get->length;
-    ring->getting = false;
-    ring->emptied++;
-    fw_tell_taken(group);
-    fw_group_touch(group);
+    stream->get_epoch = 0;
+    fw_stream_touch(stream);
+    if (object && !get->status)
+        fw_intake_extend(object, get->local_offset + get->length);
+    /* Then the leader has gone, or gone on to a new epoch, and word of that is on its way. */
+    if (object && get->status && !fw_object_is_whole(object))
+        stream->ring.broken = true;
+    else if (current)
+        pass_slot(stream, object);
 }
 
-static void get_slot(fanwire_group *group, struct fw_object *object, const struct fw_slot *slot)
+static void get_slot(struct fw_stream *stream, struct fw_object *object, const struct fw_slot *slot)
 {
-    struct fw_peer *leader = fw_group_peer(group, group->ring.handle.owner);
-    struct fw_ring *ring = &group->ring;
+    struct fw_peer *leader = fw_stream_peer(stream, stream->ring.handle.owner);
 
     if (!leader)
         return;
-    if (!object->info.ring || slot->offset != object->info.length - object->missing ||
-        slot->length > object->missing) {
-        if (!ring->get.status)
-            fw_peer_fail(leader, FANWIRE_ERR_PROTOCOL, "member %u filled its ring out of order",
-                         leader->id);
+    if (!object->region ||
+        slot->offset > fw_max(object->part.ring_offset, fw_object_extent(object)) ||
+        !fw_within(slot->offset, slot->length, object->info.length)) {
+        fw_peer_fail(leader, FANWIRE_ERR_PROTOCOL, "member %u filled its ring out of order",
+                     leader->id);
         return;
     }
-    ring->getting = true;
-    ring->get = (struct fw_transfer){.kind = FW_GET,
-                                     .local = object->region,
-                                     .local_offset = slot->offset,
-                                     .remote = ring->handle,
-                                     .remote_offset = slot_offset(ring->emptied),
-                                     .length = slot->length,
-                                     .stream = object->info.length >= STREAM_FROM,
-                                     .done = on_got};
-    fw_transfer_start(leader, &ring->get);
+    stream->get_epoch = stream->epoch;
+    stream->get = (struct fw_transfer){.kind = FW_GET,
+                                       .local = object->region,
+                                       .local_offset = slot->offset,
+                                       .remote = stream->ring.handle,
+                                       .remote_offset = (uint64_t)slot->index * FW_SLOT_SIZE,
+                                       .length = slot->length,
+                                       .stream = object->info.length >= FW_STREAM_FROM,
+                                       .done = on_got};
+    fw_transfer_start(leader, &stream->get);
 }
 
-void fw_ring_empty(fanwire_group *group)
+void fw_ring_empty(struct fw_stream *stream)
 {
-    struct fw_ring *ring = &group->ring;
+    struct fw_ring *ring = &stream->ring;
 
-    while (!ring->taken && !ring->getting && ring->emptied != ring->filled) {
-        const struct fw_slot *slot = &ring->slots[ring->emptied % FW_RING_SLOTS];
-        struct fw_object *object = fw_group_object(group, slot->object);
+    while (!ring->pending && !stream->get_epoch && !ring->broken && ring->emptied != ring->filled) {
+        const struct fw_slot *slot = next_slot(ring);
+        struct fw_object *object = fw_stream_object(stream, slot->object);
 
-        if (object && object->declined) {
-            object->missing -= fw_min(slot->length, object->missing);
-        } else if (slot->object >= group->finished && slot->object < group->stop_at) {
-            if (object && object->state == FW_OBJECT_RUNNING)
-                get_slot(group, object, slot);
+        if (slot->object >= stream->announced || (object && object->state != FW_OBJECT_RUNNING))
+            return;
+        if (object && fw_intake_wants(object)) {
+            get_slot(stream, object, slot);
             return;
         }
-        ring->emptied++;
-        fw_tell_taken(group);
+        pass_slot(stream, object);
     }
 }
 
-void fw_ring_free(struct fw_ring *ring)
+void fw_ring_reset(struct fw_stream *stream)
 {
+    struct fw_ring *ring = &stream->ring;
+
     if (ring->region)
         fw_region_revoke(ring->region, false, NULL, NULL);
-    free(ring->taken);
+    free(ring->pending);
+    *ring = (struct fw_ring){0};
+    if (stream->get_epoch)
+        fw_transfer_cancel(&stream->get, true);
 }

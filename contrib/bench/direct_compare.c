@@ -116,7 +116,7 @@ static void on_done(void *user, const struct fanwire_result *result)
 static void on_incoming(void *user, const struct fanwire_object *object)
 {
     (void)user;
-    must(fanwire_group_accept_region(object->group, object->id, region, 0, NULL));
+    must(fanwire_group_accept_region(object, region, 0, NULL));
 }
 
 static void on_completion(void *user, const struct fanwire_object *object,

@@ -59,8 +59,7 @@ static void fake_sleep(void *user, int fd, int64_t timeout)
 static void on_incoming(void *user, const struct fanwire_object *object)
 {
     (void)user;
-    fanwire_group_accept(object->group, object->id, &(struct iovec){world.data[1], LENGTH}, 1,
-                         NULL);
+    fanwire_group_accept(object, &(struct iovec){world.data[1], LENGTH}, 1, NULL);
 }
 
 static void on_completion(void *user, const struct fanwire_object *object,

@@ -26,8 +26,7 @@ static void take_it(void *user, const struct fanwire_object *object)
 
     /* The last member holds back, so the object cannot be complete when the fault strikes. */
     if (job_rank != job_size - 1)
-        fanwire_group_accept(object->group, object->id, &(struct iovec){watch->data, LENGTH}, 1,
-                             NULL);
+        fanwire_group_accept(object, &(struct iovec){watch->data, LENGTH}, 1, NULL);
     job_board->counters[READY]++;
 }
 
@@ -53,6 +52,7 @@ static void on_failure(void *user, const struct fanwire_result *result)
 static fanwire_group *watch_group(fanwire_context *context, struct watch *watch)
 {
     struct fanwire_group_params params = {.size = sizeof(params),
+                                          .flags = FANWIRE_GROUP_STRICT,
                                           .incoming = take_it,
                                           .completion = on_completion,
                                           .failure = on_failure,
@@ -112,7 +112,7 @@ static void struck_in_mid_object(const void *argument)
         survive(group, &watch, scenario);
     }
     job_close(context);
-    CHECK(watch.failures == 1 && watch.completions == 1);
+    CHECK((watch.failures == 1 || job_rank == scenario->victim) && watch.completions == 1);
 }
 
 static void a_killed_member_fails_the_object_everywhere_and_is_named(void **state)
@@ -131,6 +131,9 @@ static void a_frozen_member_is_named_and_touches_nothing_when_it_wakes(void **st
     job_run(5, struck_in_mid_object, &(struct scenario){1, SIGSTOP, "binomial"});
 }
 
+static const struct fanwire_group_params strict = {.size = sizeof(strict),
+                                                   .flags = FANWIRE_GROUP_STRICT};
+
 static void dying_before_the_group(const void *argument)
 {
     fanwire_context *context = job_open(NULL, "timeout", "1h", NULL);
@@ -145,7 +148,7 @@ static void dying_before_the_group(const void *argument)
     job_meet(READY);
     if (job_rank == victim)
         job_signal(victim, SIGKILL);
-    OK(fanwire_group_create(context, NULL, &group));
+    OK(fanwire_group_create(context, &strict, &group));
     EXPECT(FANWIRE_ERR_PEER_FAILED, fanwire_broadcast(group, NULL, 0));
     check_names(fanwire_last_error(), victim);
     EXPECT(FANWIRE_ERR_PEER_FAILED, fanwire_barrier(context, NULL, 0));
@@ -169,7 +172,7 @@ static void leaving_while_needed(const void *argument)
     fanwire_group *group;
     fanwire_status status;
 
-    OK(fanwire_group_create(context, NULL, &group));
+    OK(fanwire_group_create(context, &strict, &group));
     OK(fanwire_broadcast(group, data, MIB));
     CHECK(job_has_pattern(data, MIB, 0));
     if (job_rank != leaver) {
@@ -197,13 +200,13 @@ static void leaving_and_returning(const void *argument)
 
     (void)argument;
     job_await(READY, job_rank ? 0 : 1);
-    OK(fanwire_group_create(context, NULL, &group));
+    OK(fanwire_group_create(context, &strict, &group));
     if (!job_rank) { /* it forms, with what the other sent before leaving */
         EXPECT(FANWIRE_ERR_PEER_LEFT, fanwire_broadcast(group, NULL, 0));
         check_names(fanwire_last_error(), 1);
     }
     fanwire_group_destroy(group);
-    OK(fanwire_group_create(context, NULL, &group));
+    OK(fanwire_group_create(context, &strict, &group));
     job_board->counters[READY]++;
     OK(fanwire_broadcast(group, NULL, 0));
     job_close(context);
@@ -340,7 +343,7 @@ static void take_the_second(void *user, const struct fanwire_object *object)
 
     if (!object->id)
         return;
-    OK(fanwire_group_accept(object->group, 1, &(struct iovec){watch->data, LENGTH}, 1, NULL));
+    OK(fanwire_group_accept(object, &(struct iovec){watch->data, LENGTH}, 1, NULL));
     job_await(FAILED, 1);
     usleep(100000); /* a destroy that does not wait has then returned */
 }

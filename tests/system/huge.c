@@ -16,7 +16,7 @@ static void on_incoming(void *user, const struct fanwire_object *offer)
     const struct object *object = user;
 
     CHECK(offer->length == object->length);
-    OK(fanwire_group_accept(offer->group, offer->id, object->ranges, object->count, NULL));
+    OK(fanwire_group_accept(offer, object->ranges, object->count, NULL));
 }
 
 static void on_completion(void *user, const struct fanwire_object *offer,

@@ -89,7 +89,7 @@ test_cast() {
 # These check for themselves that no other transport carried anything; FI_PROVIDER leaves one device.
 test_library() {
     local name
-    for name in access multicast faults; do
+    for name in access multicast faults lists regions buffers drain streams endpoints connector members; do
         FI_PROVIDER=tcp warm "$top_builddir/tests/system/.libs/$name"
         says '^On libfabric'
     done

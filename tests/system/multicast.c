@@ -131,10 +131,9 @@ static void accept_scattered(void *user, const struct fanwire_object *object)
     struct scattered *into = user;
 
     CHECK(object->tag == UINT64_MAX - 1 && !object->user);
-    EXPECT(FANWIRE_ERR_RANGE,
-           fanwire_group_accept(object->group, object->id, into->ranges, into->count - 1, NULL));
-    OK(fanwire_group_accept(object->group, object->id, into->ranges, into->count, into));
-    EXPECT(FANWIRE_ERR_INVALID, fanwire_group_decline(object->group, object->id));
+    EXPECT(FANWIRE_ERR_RANGE, fanwire_group_accept(object, into->ranges, into->count - 1, NULL));
+    OK(fanwire_group_accept(object, into->ranges, into->count, into));
+    EXPECT(FANWIRE_ERR_INVALID, fanwire_group_decline(object));
 }
 
 static void set_done(void *user, const struct fanwire_object *object,
@@ -213,10 +212,11 @@ static void send_more(struct stream *stream)
 
 static void answer_next(struct stream *stream, fanwire_group *group)
 {
-    uint64_t id = stream->answered++;
+    struct fanwire_object object = {.group = group, .id = stream->answered++};
 
-    OK(wants(id) ? fanwire_group_accept_region(group, id, stream->region, id % SLOTS * SLOT, NULL)
-                 : fanwire_group_decline(group, id));
+    OK(wants(object.id)
+           ? fanwire_group_accept_region(&object, stream->region, object.id % SLOTS * SLOT, NULL)
+           : fanwire_group_decline(&object));
 }
 
 static void on_stream_incoming(void *user, const struct fanwire_object *object)
@@ -423,7 +423,8 @@ static void with_mistakes(const void *argument)
     expect_refusal(context, FANWIRE_ERR_LIMIT, "depth", (params){.number = 1, .depth = 100000});
     EXPECT(job_rank ? FANWIRE_ERR_NOT_SENDER : FANWIRE_ERR_INVALID,
            fanwire_group_send(group, &(struct iovec){NULL, 1}, 1, 0, NULL));
-    EXPECT(FANWIRE_ERR_INVALID, fanwire_group_accept(group, 99, NULL, 0, NULL));
+    EXPECT(FANWIRE_ERR_INVALID,
+           fanwire_group_accept(&(struct fanwire_object){.group = group, .id = 99}, NULL, 0, NULL));
 
     EXPECT(job_rank ? FANWIRE_ERR_MISMATCH : FANWIRE_OK,
            fanwire_broadcast(group, bytes, sizeof(bytes) - job_rank));

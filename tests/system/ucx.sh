@@ -64,6 +64,10 @@ test_library() {
             says '^On ucx'
         done
     done
+    for name in lists regions buffers drain streams endpoints connector members; do
+        FANWIRE_DEVICES=lo succeeds "$top_builddir/tests/system/$name"
+        says '^On ucx'
+    done
 }
 
 test_cast() {

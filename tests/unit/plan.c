@@ -105,7 +105,7 @@ static void every_plan_is_valid_and_honours_the_wish(void **state)
 enum { MEMBERS = 70 };
 
 static void check_tree(const struct fw_layout *layouts, const uint32_t *ids,
-                       const struct fw_placement *places, uint32_t count)
+                       const struct fw_seat *places, uint32_t count)
 {
     unsigned edges = 0, entries[MEMBERS] = {0};
 
@@ -131,17 +131,19 @@ static void each_host_has_one_leader_however_ranks_are_placed(void **state)
     (void)state;
     for (uint32_t count = 1; count <= MEMBERS; count++) {
         struct fw_layout layouts[MEMBERS];
-        struct fw_placement places[MEMBERS];
+        struct fw_seat places[MEMBERS];
+        struct fw_lineup lineup = {count, places, NULL};
         uint32_t ids[MEMBERS], hosts = 1 + unit_random(&seed) % count;
 
         for (uint32_t rank = 0; rank < count; rank++) {
             ids[rank] = 3 * rank + 5;
-            places[rank] = (struct fw_placement){unit_random(&seed) % hosts, rank != 7};
+            places[rank] = (struct fw_seat){
+                .id = ids[rank], .host = unit_random(&seed) % hosts, .can_map = rank != 7};
         }
         for (uint32_t rank = 0; rank < count; rank++) {
             const struct fw_circle *circles = layouts[rank].circles;
 
-            assert_true(fw_layout_init(&layouts[rank], ids, places, count, rank));
+            assert_true(fw_layout_init(&layouts[rank], &lineup, &places[rank]));
             assert_int_equal(circles[FW_BETWEEN_HOSTS].ids[0], ids[0]);
             assert_int_equal(circles[FW_WITHIN_HOST].ids[circles[FW_WITHIN_HOST].rank], ids[rank]);
             assert_int_equal(circles[FW_WITHIN_HOST].rank == 0,

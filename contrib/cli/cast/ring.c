@@ -48,7 +48,8 @@ static void accept_and_unlock(struct cast_ring *ring)
     pthread_mutex_unlock(&ring->lock);
     for (uint64_t id = first; id < end; id++)
         check(ring,
-              fanwire_group_accept_region(ring->group, id, ring->region, offset_of(id), NULL));
+              fanwire_group_accept_region(&(struct fanwire_object){.group = ring->group, .id = id},
+                                          ring->region, offset_of(id), NULL));
 }
 
 static void on_incoming(void *user, const struct fanwire_object *object)
@@ -104,6 +105,7 @@ void cast_ring_open(struct cast_ring *ring, fanwire_context *context, bool no_wr
 {
     struct fanwire_group_params params = {
         .size = sizeof(params),
+        .flags = FANWIRE_GROUP_STRICT,
         .depth = CAST_SLOTS,
         .incoming = on_incoming,
         .completion = on_completion,

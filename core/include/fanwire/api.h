@@ -110,7 +110,13 @@ FANWIRE_EXPORT const struct fanwire_api *fanwire_get_api(uint32_t version);
     X(group_decline) \
     X(group_flush) \
     X(group_status) \
-    X(broadcast)
+    X(group_members) \
+    X(group_cancel) \
+    X(group_accept_view) \
+    X(view_allocate) \
+    X(view_release) \
+    X(broadcast) \
+    X(broadcast_from)
 /* clang-format on */
 
 /* api->open is fanwire_open, and so on. An older library has a smaller `struct_size`. */

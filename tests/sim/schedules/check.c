@@ -184,7 +184,9 @@ void check_lacking(struct object *object, const struct fanwire_object *info)
 {
     FOR_MEMBERS (member) {
         const struct copy *copy = copy_of(member, object);
-        bool listed = false, safe = has_been_there(member) && !may_stop(member);
+        bool listed = false,
+             safe = has_been_there(member) && !may_stop(member) &&
+                    !(member == ROOT && may_lose_touch(member->seat, object->stream->seat));
 
         if (member->seat == object->stream->seat)
             continue;

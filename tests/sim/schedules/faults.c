@@ -72,6 +72,7 @@ static void leave(const struct fault *fault)
         return;
     member->successor = member_new(fault->seat);
     member->successor->process = member->process;
+    member->successor->joins = true;
     member->successor->pause = fault->duration;
 }
 
