@@ -316,6 +316,7 @@ static void take_note(fanwire_context *context, const struct fw_note *note)
         fw_peer_meet(peer, note->incarnation, note->session, note->threaded, note->data);
     } else if (note->kind == FW_NOTE_DOWN) {
         hear_last_words(peer);
+        peer->has_given_up = note->has_given_up;
         fw_peer_fail(peer, note->status, "%s", (const char *)note->data);
     } else if (!receive_aside(peer, &message)) {
         fw_peer_fail(peer, FANWIRE_ERR_PROTOCOL, "%s sent a malformed control message",

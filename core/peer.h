@@ -19,12 +19,13 @@ struct fw_peer {
     uint8_t secret[FW_HASH_SIZE];
     fanwire_status status; /* FANWIRE_OK, or why it is gone */
     char *reason;
-    bool mourned;   /* the components have been told */
-    bool replaced;  /* a successor has its id */
-    bool threaded;  /* it makes progress without being called */
-    bool owed;      /* the caller has queued something for it */
-    bool awaits_us; /* it needs an answer, or at least our goodbye, so it must be met before we
-                       close */
+    bool has_given_up; /* on us, rather than we on it */
+    bool mourned;      /* the components have been told */
+    bool replaced;     /* a successor has its id */
+    bool threaded;     /* it makes progress without being called */
+    bool owed;         /* the caller has queued something for it */
+    bool awaits_us;    /* it needs an answer, or at least our goodbye, so it must be met before we
+                          close */
     struct fw_task task;
     struct fw_writer bundle;        /* messages of the caller that wait for more */
     STAILQ_HEAD(, fw_aside) asides; /* wait for the handshake */

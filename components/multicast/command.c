@@ -4,7 +4,7 @@
 enum {
     MAX_AGE = 64, /* epochs for which a member that has gone stays in the lineup */
     MAX_OBITUARIES = 16,
-    OBITUARY_SIZE = 4 + FW_FAULT_SIZE,
+    OBITUARY_SIZE = 8 + FW_FAULT_SIZE,
     STRIKES = 2, /* after accusing this many live members, the accuser is the likelier cause */
 };
 
@@ -31,21 +31,26 @@ void fw_command_set_state(struct fw_stream *stream, struct fw_seat *seat,
         fw_news_of_member(stream->group, seat);
 }
 
-/* Past the first few, receivers make do with the cause in the seat. */
 void fw_command_add_obituary(struct fw_stream *stream, const struct fw_fault *fault, uint32_t nonce)
 {
-    const size_t capacity = MAX_OBITUARIES * OBITUARY_SIZE;
-    struct fw_writer out;
-
     fw_log(&stream->context->env, FANWIRE_LOG_INFO, "group %u: %s", stream->group->number,
            fault->reason);
-    if (stream->obituary_length + OBITUARY_SIZE > capacity ||
-        (!stream->obituaries && !(stream->obituaries = malloc(capacity))))
-        return;
-    out = fw_writer(stream->obituaries + stream->obituary_length, OBITUARY_SIZE);
-    fw_write32(&out, nonce);
-    fw_fault_write(&out, fault);
-    stream->obituary_length += out.length;
+    /* Without one, members make do with the cause in the seat. */
+    if (stream->obituaries ||
+        (stream->obituaries = calloc(MAX_OBITUARIES, sizeof(*stream->obituaries))))
+        stream->obituaries[stream->obituaries_written++ % MAX_OBITUARIES] =
+            (struct fw_obituary){nonce, *fault};
+}
+
+static void write_obituaries(const struct fw_stream *stream, struct fw_writer *out)
+{
+    uint32_t end = stream->obituaries_written;
+
+    for (uint32_t i = end - fw_min(end, MAX_OBITUARIES); i < end; i++) {
+        fw_write32(out, i + 1);
+        fw_write32(out, stream->obituaries[i % MAX_OBITUARIES].nonce);
+        fw_fault_write(out, &stream->obituaries[i % MAX_OBITUARIES].fault);
+    }
 }
 
 /* The member will lack the objects from `first` on. */
@@ -130,6 +135,10 @@ void fw_command_consider_loss(struct fw_stream *stream, const struct fw_peer *pe
     if (!peer->incarnation && is_said_to_have_left(stream, seat))
         fault.status = FANWIRE_ERR_PEER_LEFT;
     dismiss(stream, seat, &fault, 0, is_busy(stream));
+    /* Then it is this member that has been frozen or cut off, and nothing that it sends arrives. */
+    stream->command->forsaken |= peer->has_given_up;
+    if (stream->command->forsaken && stream->command->live == 1)
+        fw_stream_stop(stream, FW_STOP_HERE, &fault);
 }
 
 void fw_command_explain_dismissal(const struct fw_stream *stream, uint32_t id,
@@ -301,7 +310,7 @@ static void publish(struct fw_stream *stream)
 {
     const struct fanwire_group_params *params = &stream->group->params;
     struct fw_command *command = stream->command;
-    size_t size = 4 + (size_t)command->draft.count * FW_SEAT_SIZE + stream->obituary_length;
+    size_t size = 4 + (size_t)command->draft.count * FW_SEAT_SIZE + MAX_OBITUARIES * OBITUARY_SIZE;
     struct fw_writer out = fw_writer(malloc(size), size);
     struct fw_bulletin bulletin = {.epoch = stream->epoch + 1,
                                    .generation = stream->group->generation,
@@ -316,10 +325,9 @@ static void publish(struct fw_stream *stream)
     command->changed = command->urgent = false;
     if (out.bytes && forget_the_long_gone(&command->draft)) {
         fw_lineup_write(&out, &command->draft);
-        fw_write(&out, stream->obituaries, stream->obituary_length);
+        write_obituaries(stream, &out);
         in = bulletin.body = fw_reader(out.bytes, out.length);
     }
-    stream->obituary_length = 0;
     if (fw_lineup_read(&lineup, &in)) {
         fw_epoch_begin(stream, &bulletin, &lineup, in);
         fw_laggards_publish(stream, &bulletin);
@@ -503,7 +511,13 @@ void fw_command_stop(struct fw_stream *stream)
 {
     const struct fw_lineup *draft = &stream->command->draft;
     struct fw_stream_name name = fw_stream_name(stream);
+    struct fw_fault fault = stream->fault;
 
+    /* Outside a strict group, whomever we blame, it is we who are out. */
+    if (fault.suspect != stream->sender && !(stream->group->params.flags & FANWIRE_GROUP_STRICT))
+        fw_fault_set(&fault, FANWIRE_ERR_PEER_FAILED, stream->sender,
+                     "member %u has dropped out of the group", stream->sender);
+    fw_tell_children(stream, FW_STOP, &fault);
     for (uint32_t i = 1; i < draft->count; i++) {
         const struct fw_seat *seat = &draft->seats[i];
         const struct fw_seat *published = fw_lineup_find(&stream->lineup, seat->id);
@@ -512,9 +526,9 @@ void fw_command_stop(struct fw_stream *stream)
         bool watches = seat->calls || (peer && stream->fault.status != FANWIRE_ERR_CANCELLED);
 
         if (published && published->state == FANWIRE_MEMBER_LAGGING)
-            fw_tell_fault(stream, seat->id, FW_STOP, &stream->fault);
+            fw_tell_fault(stream, seat->id, FW_STOP, &fault);
         if (fw_seat_is_live(seat) && watches)
-            fw_tell_stop(fw_peer_get(stream->context, seat->id), &name, &stream->fault);
+            fw_tell_stop(fw_peer_get(stream->context, seat->id), &name, &fault);
     }
 }
 

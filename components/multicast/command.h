@@ -26,6 +26,7 @@ struct fw_command {
     struct fw_lineup draft; /* the next lineup */
     bool changed, urgent;   /* it is published before the next object; or at once */
     bool has_unreachable;
+    bool forsaken; /* some member has given up on the sender */
     uint32_t live;
     uint64_t begun; /* the objects before it have been announced in some epoch */
 
@@ -46,7 +47,7 @@ void fw_command_follow_root(struct fw_stream *stream);
 void fw_command_free(struct fw_stream *stream);
 void fw_command_run(struct fw_stream *stream);
 void fw_command_publish_last(struct fw_stream *stream);
-/* Tells of the stream's stop those whom the tree does not reach. */
+/* Tells everyone that the stream has stopped. */
 void fw_command_stop(struct fw_stream *stream);
 /*
  * A member's card, which may say that it has gone; `asked` if it is from FANWIRE_GROUP_JOIN.

@@ -90,7 +90,7 @@ static void refuse_seat(const struct fw_mail *mail, const struct fw_seat *seat,
     if (stopped && stopped->stop == FW_STOP_ORDERED)
         return;
     if (stopped) {
-        report.status = fw_status_of_leaver(&stopped->fault);
+        report.status = fw_stream_excuse(stopped);
     } else if (seat->incarnation != mail->peer->context->self->incarnation) {
         report.status = FANWIRE_ERR_PEER_FAILED;
     }
@@ -206,7 +206,11 @@ static bool on_report(struct fw_stream *stream, const struct fw_mail *mail)
     } else if (ours) {
         fw_fault_of_seat(&fault, &self);
         fw_tell_stop(mail->peer, &mail->name,
-                     stream && stream->fault.status ? &stream->fault : &fault);
+                     stream && stream->fault.status &&
+                             (stream->fault.suspect == self.id ||
+                              stream->group->params.flags & FANWIRE_GROUP_STRICT)
+                         ? &stream->fault
+                         : &fault);
     }
     return true;
 }
@@ -216,7 +220,8 @@ static bool on_stop(struct fw_stream *stream, const struct fw_mail *mail)
     struct fw_fault fault;
 
     fw_fault_read(mail->body, &fault);
-    if (mail->body->bad || (stream && fw_stream_is_ours(stream)))
+    if (mail->body->bad || (stream && fw_stream_is_ours(stream) &&
+                            !(stream->group->params.flags & FANWIRE_GROUP_STRICT)))
         return false;
     if (stream)
         fw_stream_stop(stream,
@@ -259,7 +264,8 @@ static bool deliver(const struct fw_mail *mail)
     if (mail->kind == FW_SHOWN || mail->kind == FW_RETURNED || mail->kind == FW_RETIRED)
         return on_store(stream, mail);
     /* A report with a nonce is about a stream that has begun, and so cannot be early. */
-    if (expectant && !(mail->kind == FW_REPORT && mail->name.nonce))
+    if (expectant && !(mail->name.nonce && (mail->kind == FW_REPORT ||
+                                            mail->name.sender == mail->peer->context->self->id)))
         return keep(expectant, mail);
     if (mail->kind == FW_REPORT)
         return on_report(stream, mail);

@@ -4,23 +4,47 @@
 /* Of FANWIRE_TIMEOUT: what a sender that others have found silent has to answer us. */
 enum { GRACE_SHARE = 4 };
 
+/* While there is a root, another sender's verdict concerns only that sender. */
 static void tell_of_failure(struct fw_stream *stream, const struct fw_fault *fault, uint32_t nonce)
 {
-    fw_news_of_failure(stream->group, fault, nonce);
-    if (stream->group->params.flags & FANWIRE_GROUP_STRICT)
+    const fanwire_group *group = stream->group;
+    bool strict = group->params.flags & FANWIRE_GROUP_STRICT;
+
+    if (strict || stream == group->main || stream->command ||
+        (group->main->fault.status && fault->suspect != group->main->sender &&
+         fw_seat_is_live(fw_lineup_find(&group->main->lineup, stream->sender))))
+        fw_news_of_failure(stream->group, fault, nonce);
+    if (strict)
         fw_stream_stop(stream, FW_STOP_ORDERED, fault);
 }
 
-static void read_obituaries(struct fw_stream *stream, struct fw_reader in)
+static void read_obituaries(struct fw_stream *stream, struct fw_reader in, bool newcomer)
 {
     struct fw_fault fault;
 
     while (in.left && !in.bad) {
-        uint32_t nonce = fw_read32(&in);
+        uint32_t serial = fw_read32(&in), nonce = fw_read32(&in);
 
         fw_fault_read(&in, &fault);
-        if (!in.bad)
+        if (!in.bad && serial > stream->obituaries_read && !newcomer)
             tell_of_failure(stream, &fault, nonce);
+        stream->obituaries_read = fw_max(stream->obituaries_read, serial);
+    }
+}
+
+void fw_epoch_tell_of_failures(struct fw_stream *stream)
+{
+    struct fw_fault fault;
+
+    for (uint32_t i = 0; i < stream->lineup.count; i++) {
+        const struct fw_seat *seat = &stream->lineup.seats[i];
+        const struct fw_seat *at_root = fw_lineup_find(&stream->group->main->lineup, seat->id);
+
+        if (seat->state != FANWIRE_MEMBER_FAILED || !fw_seat_is_live(at_root) ||
+            at_root->nonce != seat->nonce)
+            continue;
+        fw_fault_of_seat(&fault, seat);
+        tell_of_failure(stream, &fault, seat->nonce);
     }
 }
 
@@ -141,8 +165,7 @@ void fw_epoch_begin(struct fw_stream *stream, const struct fw_bulletin *bulletin
     stream->nonce = lineup->seats[0].nonce;
     if (stream == group->main && !stream->epoch)
         take_root_settings(group, bulletin);
-    if (!newcomer)
-        read_obituaries(stream, obituaries);
+    read_obituaries(stream, obituaries, newcomer);
     compare_seats(stream, lineup, newcomer);
     fw_epoch_end(stream);
     fw_lineup_free(&stream->lineup);
@@ -150,6 +173,7 @@ void fw_epoch_begin(struct fw_stream *stream, const struct fw_bulletin *bulletin
     *lineup = (struct fw_lineup){0};
     vouch_for_all(stream);
 
+    move_in_tree(stream, &layout, bulletin->floor); /* whose goodbyes belong to the old epoch */
     stream->epoch = bulletin->epoch;
     stream->lagging = !fw_seat_is_healthy(self);
     stream->impatient = bulletin->impatient;
@@ -161,7 +185,6 @@ void fw_epoch_begin(struct fw_stream *stream, const struct fw_bulletin *bulletin
     fw_log(&stream->context->env, FANWIRE_LOG_DEBUG, "group %u: epoch %u of member %u, from %ju%s",
            group->number, stream->epoch, stream->sender, (uintmax_t)bulletin->floor,
            stream->lagging ? ", set aside" : "");
-    move_in_tree(stream, &layout, bulletin->floor);
     review_puts(stream);
     if (!stream->command)
         fw_objects_abort(stream, bulletin->floor, FW_CANCELLED);

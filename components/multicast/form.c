@@ -142,8 +142,8 @@ static bool read_cards(struct fw_forming *forming, struct fw_neighbour *child, s
     while (in.left) {
         struct fw_seat card = fw_seat_read(&in);
 
-        if (in.bad || !child || !child->due)
-            return false;
+        if (in.bad || !child || !child->due || card.state == FANWIRE_MEMBER_LAGGING)
+            return !in.bad && child; /* it has been restarted */
         child->due--;
         if (is_root(forming)) {
             fw_form_take_card(forming, &card);
@@ -164,28 +164,37 @@ bool fw_form_read(struct fw_forming *forming, const struct fw_letter *letter)
 
     switch (letter->envelope.kind) {
     case FW_HELLO:
-        if (neighbour)
-            neighbour->greeted = true;
+        if (neighbour && neighbour->nonce) /* it has been restarted */
+            write_to(group, letter->from, FW_AWAY);
+        else if (neighbour)
+            neighbour->nonce = letter->card.nonce;
         return true;
     case FW_CARDS:
         return read_cards(forming, neighbour, in);
     case FW_CARD:
-        if (!is_root(forming))
-            return false;
-        fw_form_take_card(forming, &letter->card);
-        break;
+        return false;
     case FW_FORMED:
-        if (!is_root(forming))
-            fw_timer_start(group->context, &forming->timer,
-                           fw_number(&group->context->env, FW_OPTION_PATIENCE));
+        if (is_root(forming))
+            return false;
+        forming->overdue = true;
+        fw_timer_start(group->context, &forming->timer,
+                       fw_number(&group->context->env, FW_OPTION_PATIENCE));
         return true;
     case FW_REFUSAL:
         fw_fault_read(&in, &fault);
-        if (!in.bad)
+        /* After a mismatch generations are counted again, so this may be about the last try. */
+        if (!in.bad && (fault.status != FANWIRE_ERR_MISMATCH || letter->envelope.addressee ||
+                        (neighbour ? neighbour->nonce : group->direct)))
             fw_stream_stop(group->main, FW_STOP_ORDERED, &fault);
         return !in.bad;
-    default: /* whoever wrote has met the root, or given up on it */
+    case FW_ALARM:
         fw_control_vouch(group->context->control, &group->main->sender, 1);
+        for (unsigned i = 0; i < forming->child_count && !forming->alarmed; i++)
+            write_to(group, forming->neighbours[i].id, FW_ALARM);
+        forming->alarmed = true;
+        break;
+    default:
+        break;
     }
     fw_form_bypass(forming);
     return true;
@@ -198,7 +207,8 @@ static void on_timer(struct fw_task *task)
     fanwire_context *context = forming->group->context;
     const struct fw_env *env = &context->env;
 
-    fw_form_bypass(forming);
+    if (is_root(forming) || forming->overdue || !forming->neighbours[forming->child_count].nonce)
+        fw_form_bypass(forming);
     if (!is_root(forming))
         return;
     if (!forming->overdue) {
@@ -231,7 +241,7 @@ static void plant_tree(struct fw_forming *forming, const struct fw_roster *roste
         uint32_t child = roster->rank + step, below = (roster->count - child - 1) / (2 * step) + 1;
 
         forming->neighbours[forming->child_count++] =
-            (struct fw_neighbour){roster->ids[child], below, false};
+            (struct fw_neighbour){roster->ids[child], below, 0};
         forming->due += below;
     }
     forming->neighbour_count = forming->child_count;
@@ -304,8 +314,10 @@ fanwire_status fw_form_start(fanwire_group *group, const uint32_t *members, size
         fw_form_bypass(forming);
         return FANWIRE_OK;
     }
-    if (is_root(forming))
-        fw_timer_start(context, &forming->timer, fw_number(&context->env, FW_OPTION_START_TIMEOUT));
+    /* A parent that never greets us may know nothing of a group that is running all the same. */
+    fw_timer_start(
+        context, &forming->timer,
+        fw_number(&context->env, is_root(forming) ? FW_OPTION_START_TIMEOUT : FW_OPTION_TIMEOUT));
     for (unsigned i = 0; i < forming->neighbour_count; i++)
         write_to(group, forming->neighbours[i].id, FW_HELLO);
     count_card(forming);
@@ -339,16 +351,16 @@ static void abandon(struct fw_forming *forming, const struct fw_fault *fault)
 {
     fanwire_group *group = forming->group;
     fanwire_context *context = group->context;
-    bool verdict =
-        is_root(forming) || group->main->stop == FW_STOP_ORDERED ||
-        (group->main->stop == FW_STOP_SENDER_LOST && fault->status == FANWIRE_ERR_TIMEOUT);
+    bool root_died = group->main->stop == FW_STOP_SENDER_LOST && fault->status != FANWIRE_ERR_AUTH;
+    bool verdict = is_root(forming) || group->main->stop == FW_STOP_ORDERED ||
+                   (root_died && fault->status == FANWIRE_ERR_TIMEOUT);
 
     for (unsigned i = 0; i < forming->neighbour_count; i++) {
         if (verdict)
             fw_letter_refuse(context, forming->neighbours[i].id, envelope(group, FW_REFUSAL),
                              fault);
         else
-            write_to(group, forming->neighbours[i].id, FW_AWAY);
+            write_to(group, forming->neighbours[i].id, root_died ? FW_ALARM : FW_AWAY);
     }
     for (uint32_t i = 1; is_root(forming) && forming->rolled && i < forming->cards.count; i++)
         if (fw_peer_find(context, forming->cards.seats[i].id))
@@ -362,6 +374,12 @@ static void abandon(struct fw_forming *forming, const struct fw_fault *fault)
         forming->history->created--;
 }
 
+static bool gets_lineup_from_us(fanwire_group *group, const struct fw_neighbour *child)
+{
+    return fw_stream_child(group->main, child->id) &&
+           fw_lineup_find(&group->main->lineup, child->id)->nonce == child->nonce;
+}
+
 void fw_form_end(fanwire_group *group, uint32_t generation, const struct fw_fault *fault)
 {
     struct fw_forming *forming = group->forming;
@@ -370,7 +388,7 @@ void fw_form_end(fanwire_group *group, uint32_t generation, const struct fw_faul
         abandon(forming, fault);
     } else {
         for (unsigned i = 0; i < forming->child_count; i++)
-            if (!fw_stream_child(group->main, forming->neighbours[i].id))
+            if (!gets_lineup_from_us(group, &forming->neighbours[i]))
                 write_to(group, forming->neighbours[i].id, FW_FORMED);
         group->formed = true;
         group->generation = generation;

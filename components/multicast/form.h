@@ -18,6 +18,7 @@ enum fw_letter_kind {
     FW_CARD,    /* to the root: ours, which may say that we have gone */
     FW_ROLL,    /* from the root: send it */
     FW_AWAY,    /* to a neighbour: go to the root yourself */
+    FW_ALARM,   /* likewise, and if it does not answer it is dead, not late */
     FW_FORMED,  /* to a child: do so if your lineup does not come soon */
     FW_REFUSAL, /* with a fault: there will be no such group */
     FW_LETTER_KINDS,
@@ -51,13 +52,15 @@ struct fw_forming {
     struct fw_history *history; /* NULL for one that joins */
     struct fw_neighbour {
         uint32_t id;
-        uint32_t due; /* cards */
-        bool greeted;
+        uint32_t due;                /* cards */
+        uint32_t nonce;              /* 0 until it has greeted us */
     } neighbours[FW_MAX_NEIGHBOURS]; /* the children, then any parent */
     unsigned child_count, neighbour_count;
     struct fw_lineup cards; /* at the root, a seat for each member; elsewhere, with no index */
     uint32_t due;
-    bool rolled, overdue; /* at the root */
+    bool alarmed;
+    bool rolled;  /* at the root */
+    bool overdue; /* there, the start is over; elsewhere, the parent has its lineup */
     struct fw_timer timer;
 };
 

@@ -99,8 +99,6 @@ void fw_news_free(fanwire_group *group);
 /* For a seat that has gone, where nothing more is known than its cause. */
 void fw_fault_of_seat(struct fw_fault *fault, const struct fw_seat *seat);
 void fw_fault_of_skip(struct fw_fault *fault, const struct fw_stream *stream, uint64_t id);
-/* How it looks to the others that this member has stopped with that fault. */
-fanwire_status fw_status_of_leaver(const struct fw_fault *fault);
 
 /* form.c */
 fanwire_status fw_form_start(fanwire_group *group, const uint32_t *members, size_t count);

@@ -127,7 +127,7 @@ static bool shows_mismatch(struct fw_forming *forming, const struct fw_letter *l
         return false;
     if (letter->envelope.kind == FW_ROLL)
         return letter->from == group->main->sender && forming->due;
-    return letter->envelope.kind == FW_HELLO && neighbour && !neighbour->greeted;
+    return letter->envelope.kind == FW_HELLO && neighbour && !neighbour->nonce;
 }
 
 static void complain(fanwire_group *group, const struct fw_letter *letter)
@@ -152,7 +152,7 @@ static bool bridge_generations(struct fw_forming *forming, const struct fw_lette
         used = fw_stream_is_ours(group->main) && fw_seat_is_live(&letter->card) &&
                fw_form_take_card(forming, &letter->card);
     if (used || letter->envelope.kind == FW_ROLL ||
-        (letter->envelope.kind == FW_HELLO && neighbour && !neighbour->greeted))
+        (letter->envelope.kind == FW_HELLO && neighbour && !neighbour->nonce))
         fw_form_bypass(forming);
     return used;
 }
@@ -174,6 +174,16 @@ static enum fate meet_running_group(fanwire_group *group, const struct fw_letter
         fw_letter_refuse(group->context, letter->from, answer(letter, FW_REFUSAL), &fault);
     }
     return USED;
+}
+
+/* The card of a member's successor, or of a stranger, has to wait until it can join. */
+static enum fate meet_forming_root(struct fw_forming *forming, const struct fw_letter *letter)
+{
+    bool taken = fw_form_take_card(forming, &letter->card);
+
+    if (taken)
+        fw_form_bypass(forming);
+    return taken ? USED : KEPT;
 }
 
 /* From one that joins or has started anew, and so will take whichever group comes next. */
@@ -227,7 +237,13 @@ static enum fate sort(fanwire_context *context, const struct fw_letter *letter)
     if (group && group->formed &&
         (exact || joins || (same_list && anew && envelope->kind != FW_ROLL)))
         return meet_running_group(group, letter);
+    /* Having joined, we cannot tell which list the group began with. */
+    if (group && group->formed && !group->digest && envelope->kind == FW_HELLO &&
+        !envelope->generation)
+        meet_running_group(group, letter);
     if (group && group->forming) {
+        if ((exact || joins) && envelope->kind == FW_CARD && fw_stream_is_ours(group->main))
+            return meet_forming_root(group->forming, letter);
         if (exact)
             return fw_form_read(group->forming, letter) ? USED : MALFORMED;
         if (ahead && shows_mismatch(group->forming, letter)) {

@@ -123,8 +123,3 @@ void fw_fault_of_skip(struct fw_fault *fault, const struct fw_stream *stream, ui
                  "member %u has cancelled its object %ju, or gone on to a newer one",
                  stream->sender, (uintmax_t)id);
 }
-
-fanwire_status fw_status_of_leaver(const struct fw_fault *fault)
-{
-    return fault->status == FANWIRE_ERR_CANCELLED ? FANWIRE_ERR_PEER_LEFT : fault->status;
-}

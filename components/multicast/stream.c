@@ -28,6 +28,7 @@ static bool is_vital(const struct fw_stream *stream)
         (fault->status != FANWIRE_ERR_PEER_LEFT || fault->suspect != stream->sender))
         return true;
     return fw_stream_is_ours(stream) ||
+           (stream->stop == FW_STOP_DISMISSED && group->main->fault.status) ||
            (stream == group->main &&
             (!group->formed || !(group->params.flags & FANWIRE_GROUP_ANY_SENDER) ||
              fault->suspect == fw_group_self(group)));
@@ -106,6 +107,8 @@ static void lose_sender(struct fw_stream *stream, const struct fw_peer *peer)
         fw_fault_set(&fault, FANWIRE_ERR_PEER_LEFT, peer->id, "member %u is no longer there",
                      peer->id);
     fw_stream_stop(stream, left ? FW_STOP_ORDERED : FW_STOP_SENDER_LOST, &fault);
+    if (peer->has_given_up && stream == stream->group->main && !stream->group->leaving)
+        fw_group_stop(stream->group, &fault);
 }
 
 static void send_report(struct fw_stream *stream, const struct fw_report *report)
@@ -188,6 +191,20 @@ void fw_stream_consider_loss(struct fw_stream *stream, const struct fw_peer *pee
     fw_stream_touch(stream);
 }
 
+/* In a strict group, another stream's failure stops this one too. */
+static bool blames_another(const struct fw_stream *stream)
+{
+    return stream->group->params.flags & FANWIRE_GROUP_STRICT && stream->stop == FW_STOP_HERE &&
+           stream->fault.suspect != stream->context->self->id;
+}
+
+fanwire_status fw_stream_excuse(const struct fw_stream *stream)
+{
+    return stream->fault.status == FANWIRE_ERR_CANCELLED || blames_another(stream)
+               ? FANWIRE_ERR_PEER_LEFT
+               : stream->fault.status;
+}
+
 /* If the sender cannot be told directly, it may still be alive and waiting for us. */
 static void quit(struct fw_stream *stream)
 {
@@ -197,10 +214,12 @@ static void quit(struct fw_stream *stream)
                                .epoch = stream->epoch,
                                .suspect = stream->context->self->id,
                                .nonce = stream->group->nonce,
-                               .status = fw_status_of_leaver(&stream->fault),
+                               .status = fw_stream_excuse(stream),
                                .finished = stream->finished,
                                .reported = stream->report_due ? 0 : stream->reported};
 
+    if (blames_another(stream))
+        fw_tell_stop(sender, &name, &stream->fault);
     fw_tell_report(sender, &name, &report);
     if (!(sender && sender->incarnation && !sender->status) &&
         stream->layout.parent != stream->sender)
@@ -209,34 +228,57 @@ static void quit(struct fw_stream *stream)
 
 static void spread_stop(struct fw_stream *stream)
 {
-    if (stream->command || stream->stop == FW_STOP_ORDERED)
+    if (stream->command) {
+        fw_command_stop(stream);
+        return;
+    }
+    if (stream->stop == FW_STOP_ORDERED)
         fw_tell_children(stream, FW_STOP, &stream->fault);
     else if (stream->stop == FW_STOP_SENDER_LOST)
         fw_tell_children(stream, FW_DOUBT, &stream->fault);
     else
         for (unsigned i = 0; i < stream->layout.child_count; i++)
             fw_tell(stream, stream->children[i].id, FW_BYE, 0, 0);
-    if (stream->command)
-        fw_command_stop(stream);
-    else if (stream->epoch && stream->stop != FW_STOP_ORDERED && stream->stop != FW_STOP_DISMISSED)
+    if (stream->epoch && stream->stop != FW_STOP_ORDERED && stream->stop != FW_STOP_DISMISSED)
         quit(stream);
+}
+
+static void tell_caller_of_stop(struct fw_stream *stream)
+{
+    fanwire_group *group = stream->group;
+    const struct fw_fault *fault = &stream->fault;
+    const struct fw_seat *suspect = fw_lineup_find(&group->main->lineup, fault->suspect);
+
+    if (fault->status == FANWIRE_ERR_PEER_LEFT &&
+        !(stream->finished < stream->next && group->fault.status))
+        return;
+    if (fault->suspect == stream->sender && stream->nonce)
+        fw_news_of_failure(group, fault, stream->nonce);
+    else if (!fw_idmap_find(&group->mourned, fault->suspect)) /* its successor may be seated */
+        fw_news_of_failure(group, fault, suspect ? suspect->nonce : 0);
+}
+
+/* The other senders go on, and now have the last word on who is a member. */
+static void outlive_root(fanwire_group *group)
+{
+    struct fw_stream *stream;
+
+    TAILQ_FOREACH (stream, &group->streams, link) {
+        if (stream->fault.status && stream->stop == FW_STOP_DISMISSED)
+            fw_group_stop(group, &stream->fault);
+        else if (stream != group->main)
+            fw_epoch_tell_of_failures(stream);
+    }
 }
 
 static void carry_out_stop(struct fw_stream *stream)
 {
     fanwire_group *group = stream->group;
-    const struct fw_seat *suspect = fw_lineup_find(&group->main->lineup, stream->fault.suspect);
-    bool hurt = stream->fault.status != FANWIRE_ERR_PEER_LEFT ||
-                (stream->finished < stream->next && group->fault.status);
 
     stream->stop_due = false;
     if (stream->command)
         fw_command_publish_last(stream);
-    if (hurt)
-        fw_news_of_failure(group, &stream->fault,
-                           stream->fault.suspect == stream->sender && stream->nonce ? stream->nonce
-                           : suspect                                                ? suspect->nonce
-                                                                                    : 0);
+    tell_caller_of_stop(stream);
     if (stream == group->main && group->forming)
         fw_form_end(group, 0, &stream->fault);
     spread_stop(stream);
@@ -244,6 +286,8 @@ static void carry_out_stop(struct fw_stream *stream)
     fw_objects_abort(stream, stream->next, FW_STOPPED);
     fw_layout_free(&stream->layout);
     fw_group_catch_up(group);
+    if (stream == group->main && !group->fault.status && !group->leaving)
+        outlive_root(group);
 }
 
 static void report_upward(struct fw_stream *stream)

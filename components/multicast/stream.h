@@ -109,8 +109,12 @@ struct fw_stream {
     TAILQ_ENTRY(fw_stream) link;
     struct fw_task task;
     struct fw_command *command; /* at the sender, once the group has formed */
-    uint8_t *obituaries;        /* for its next lineup */
-    size_t obituary_length;
+    /* Every lineup has the last few, since a member may miss one lineup and get the next. */
+    struct fw_obituary {
+        uint32_t nonce;
+        struct fw_fault fault;
+    } * obituaries;
+    uint32_t obituaries_written, obituaries_read;
 
     uint32_t epoch;
     struct fw_lineup lineup;
@@ -196,6 +200,8 @@ void fw_stream_give_up(struct fw_stream *stream, fanwire_status status);
 void fw_stream_leave(struct fw_stream *stream);
 /* Stops it because of that, now that the others can do without this member, or must. */
 void fw_stream_depart(struct fw_stream *stream);
+/* How it is to look to the others that it has stopped here. */
+fanwire_status fw_stream_excuse(const struct fw_stream *stream);
 /* Its sender has come back, and is to have a new one. */
 void fw_stream_retire(struct fw_stream *stream);
 /* A member that the stream needs. If it is gone, returns NULL and tells the sender. */
@@ -221,6 +227,8 @@ struct fw_bulletin {
 /* Takes the lineup, which has been read from the bulletin and has a live seat for us. */
 void fw_epoch_begin(struct fw_stream *stream, const struct fw_bulletin *bulletin,
                     struct fw_lineup *lineup, struct fw_reader obituaries);
+/* Once the root has gone: of those that only this sender has given up on. */
+void fw_epoch_tell_of_failures(struct fw_stream *stream);
 /* Lets go of all that belongs to the present epoch. */
 void fw_epoch_end(struct fw_stream *stream);
 /* Our parent is no longer that; or, with a fault, has lost the sender. */

@@ -225,6 +225,7 @@ static void hear_goodbye(struct connection *connection, enum control_frame kind,
 
     connection_close(connection);
     member->forgiven = kind == CONTROL_FAREWELL;
+    member->has_given_up = complaint->left;
     member->left = !complaint->left && !member->forgiven;
     if (complaint->left)
         member_down(control, member, FANWIRE_ERR_PEER_FAILED, "%s has given up on this one: %.*s",

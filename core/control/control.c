@@ -23,6 +23,7 @@ void control_note(struct fw_control *control, const struct member *member, int k
                              .incarnation = member->incarnation,
                              .session = member->session,
                              .threaded = member->threaded,
+                             .has_given_up = member->has_given_up,
                              .origin = member->origin,
                              .status = status,
                              .length = length};

@@ -33,6 +33,7 @@ struct fw_note {
     uint64_t session;     /* and one connection to it from the next */
     bool threaded;        /* it makes progress without being called */
     struct fw_origin origin;
+    bool has_given_up; /* on us, rather than we on it */
     fanwire_status status;
     size_t length;
     uint8_t data[];

@@ -138,6 +138,7 @@ static void give_up_call(struct connection *connection, enum refusal refusal)
 {
     if (refusal >= REFUSAL_COUNT)
         refusal = ADMITTED;
+    connection->member->has_given_up = refusal == GIVEN_UP;
     connection_fail(connection, refusals[refusal].status, "%s%s%s", refusals[refusal].words,
                     refusal == OTHER_KEY ? "; " : "",
                     refusal == OTHER_KEY ? connection->control->key_cure : "");

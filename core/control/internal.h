@@ -88,6 +88,7 @@ struct member {
     bool added, removed; /* by the caller */
     bool forgiven;       /* the same incarnation may come back */
     bool left;           /* in good order: a process with its id belongs to the next job */
+    bool has_given_up;   /* on us */
     struct connection *connection;
 
     LIST_HEAD(, connection) calls;

@@ -120,6 +120,7 @@ void member_up(struct member *member, struct connection *connection,
     member->forgiven = false;
     member_drop_calls(member);
     member->state = MEMBER_UP;
+    member->has_given_up = false;
     member->incarnation = connection->theirs.incarnation;
     member->threaded = connection->theirs.threaded;
     if (interval < control->interval) { /* the least patient peer sets the pace */

@@ -3,8 +3,8 @@
 
 #include <stdarg.h>
 
-#define FOR_SEATS(seat) \
-    for (const struct seat *(seat) = run.seats; (seat) < run.seats + run.seat_count; (seat)++)
+#define FOR_SEATS(each) \
+    for (const struct seat *(each) = run.seats; (each) < run.seats + run.seat_count; (each)++)
 
 /* ---- Excuses --------------------------------------------------------------------------------- */
 
@@ -33,9 +33,14 @@ static unsigned possible_failures(const struct seat *seat)
 {
     unsigned count = seat->late;
 
+    /* In a strict group, whichever end of a sender's broken link speaks first is believed. */
+    FOR_SEATS (other)
+        if (seat->stream && run.flags & FANWIRE_GROUP_STRICT && may_lose_touch(seat, other))
+            count = 1;
     FOR_MEMBERS (member)
         if (member->seat == seat)
-            count += member->process->dead || member->left_unformed || is_at_risk(seat);
+            count += member->process->dead || member->left_unformed || is_at_risk(seat) ||
+                     (member->status && !member->formed);
     return count;
 }
 
@@ -56,7 +61,11 @@ static bool group_may_stop(void)
 
 static bool may_stop(const struct member *member)
 {
-    return is_in_trouble(member) || group_may_stop();
+    bool forsaken = member == ROOT; /* by all who are left */
+
+    FOR_MEMBERS (other)
+        forsaken &= other == member || is_in_trouble(other) || !other->formed;
+    return forsaken || is_in_trouble(member) || group_may_stop();
 }
 
 static const struct member *sender_of(const struct stream *stream)
@@ -126,10 +135,12 @@ void check_report(struct member *member, const struct fanwire_result *result)
 
     if (member->left || !result->status)
         sim_fail("a failure is reported after the group's end, or without an error");
-    if (member->process->dead || is_at_risk(member->seat))
-        return;
     while (seat->id != result->suspect && seat + 1 < run.seats + run.seat_count)
         seat++;
+    if (member->process->dead || is_at_risk(member->seat)) {
+        member->reports[seat - run.seats] += seat->id == result->suspect;
+        return;
+    }
     if (seat->id != result->suspect || result->status == FANWIRE_ERR_PEER_LEFT) {
         if (!group_may_stop())
             sim_fail("the group is said to stop, for no reason");
@@ -184,9 +195,9 @@ void check_lacking(struct object *object, const struct fanwire_object *info)
 {
     FOR_MEMBERS (member) {
         const struct copy *copy = copy_of(member, object);
-        bool listed = false,
-             safe = has_been_there(member) && !may_stop(member) &&
-                    !(member == ROOT && may_lose_touch(member->seat, object->stream->seat));
+        bool listed = false, safe = has_been_there(member) && !may_stop(member) &&
+                                    !may_lose_touch(member->seat, object->stream->seat) &&
+                                    !is_at_risk(object->stream->seat);
 
         if (member->seat == object->stream->seat)
             continue;
@@ -236,7 +247,7 @@ static const char *missing_object(struct member *member)
     for (const struct stream *it = run.streams; it < run.streams + run.stream_count; it++) {
         for (const struct object *object = it->objects; object < it->objects + it->sent; object++)
             if (copy_of(member, object)->state == UNSEEN && is_owed(member, object) &&
-                !may_be_skipped(object))
+                !may_be_skipped(object) && !may_lose_touch(member->seat, it->seat))
                 return text("object %ju of %u has not come", (uintmax_t)object->id, it->seat->id);
         if (sender_of(it) == member && it->sent < it->count)
             return text("object %zu cannot be sent", it->sent);

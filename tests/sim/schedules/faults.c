@@ -19,8 +19,8 @@ static void check_root_deadline(struct sim_timer *timer)
             member->leaving || member->seat->outage)
             continue;
         if (unfinished || !member->status)
-            sim_fail("the sender has been gone for 1.5 timeouts, but at member %u %s",
-                     member->seat->id, unfinished ? unfinished : "the group goes on");
+            sim_fail("the sender has been gone for too long, but at member %u %s", member->seat->id,
+                     unfinished ? unfinished : "the group goes on");
     }
 }
 
@@ -33,8 +33,9 @@ static void lose_root(void)
         run.root_deadline_for |= (uint64_t)(member->formed && member != ROOT)
                                  << (each - run.members);
     }
+    /* A member whose parent has fallen silent too must first wait for that, and then call. */
     run.root_deadline.fire = check_root_deadline;
-    sim_timer_set(&run.root_deadline, sim.now + run.timeout * 3 / 2);
+    sim_timer_set(&run.root_deadline, sim.now + run.timeout * (run.fault_count > 1 ? 5 : 3) / 2);
 }
 
 static void add_outage(struct seat *seat, uint64_t duration)
