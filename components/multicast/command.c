@@ -81,6 +81,8 @@ static void dismiss(struct fw_stream *stream, struct fw_seat *seat, const struct
     write_off(
         stream, seat,
         fw_max(fw_min(done, stream->command->begun), laggard ? laggard->done : stream->settled));
+    if (laggard && seat->state == FANWIRE_MEMBER_FAILED) /* no parent in the tree will say so */
+        fw_tell(stream, seat->id, FW_BYE, 0, 0);
     if (laggard)
         fw_laggard_free(stream, laggard);
     stream->command->live--;
@@ -529,6 +531,8 @@ void fw_command_stop(struct fw_stream *stream)
             fw_tell_fault(stream, seat->id, FW_STOP, &fault);
         if (fw_seat_is_live(seat) && watches)
             fw_tell_stop(fw_peer_get(stream->context, seat->id), &name, &fault);
+        if (fw_seat_is_live(seat) && seat->joined && stream == stream->group->main)
+            fw_form_disinvite(stream->group, seat, &fault);
     }
 }
 

@@ -408,3 +408,12 @@ void fw_form_leave(fanwire_group *group)
     if (group->direct && group->digest && !group->generation)
         send_farewell(group, FANWIRE_ERR_PEER_LEFT);
 }
+
+void fw_form_disinvite(fanwire_group *group, const struct fw_seat *seat,
+                       const struct fw_fault *fault)
+{
+    struct fw_envelope refusal = envelope(group, FW_REFUSAL);
+
+    refusal.addressee = seat->nonce;
+    fw_letter_refuse(group->context, seat->id, refusal, fault);
+}

@@ -244,7 +244,7 @@ static enum fate sort(fanwire_context *context, const struct fw_letter *letter)
     if (group && group->forming) {
         if ((exact || joins) && envelope->kind == FW_CARD && fw_stream_is_ours(group->main))
             return meet_forming_root(group->forming, letter);
-        if (exact)
+        if (exact || (envelope->addressee && envelope->kind == FW_REFUSAL))
             return fw_form_read(group->forming, letter) ? USED : MALFORMED;
         if (ahead && shows_mismatch(group->forming, letter)) {
             complain(group, letter);

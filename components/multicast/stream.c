@@ -102,7 +102,8 @@ static void lose_sender(struct fw_stream *stream, const struct fw_peer *peer)
     if (left && stream->epoch && stream->layout.parent != peer->id && !stream->watch.orphaned_at)
         return;
     fw_fault_of_peer(&fault, peer);
-    if (!peer->incarnation && stream->watch.orphaned_at && !stream->doubt &&
+    if (!peer->incarnation && stream->watch.orphaned_at &&
+        (!stream->doubt || stream->doubt->status == FANWIRE_ERR_PEER_LEFT) &&
         stream->finished == stream->next) /* nothing speaks against a clean exit */
         fw_fault_set(&fault, FANWIRE_ERR_PEER_LEFT, peer->id, "member %u is no longer there",
                      peer->id);

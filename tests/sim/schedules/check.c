@@ -23,6 +23,14 @@ static bool is_at_risk(const struct seat *seat)
     return false;
 }
 
+static bool is_cut_off(const struct seat *seat)
+{
+    FOR_SEATS (other)
+        if (may_lose_touch(seat, other))
+            return true;
+    return false;
+}
+
 static bool is_in_trouble(const struct member *member)
 {
     return member->process->dead || member->leaving || is_at_risk(member->seat);
@@ -34,9 +42,8 @@ static unsigned possible_failures(const struct seat *seat)
     unsigned count = seat->late;
 
     /* In a strict group, whichever end of a sender's broken link speaks first is believed. */
-    FOR_SEATS (other)
-        if (seat->stream && run.flags & FANWIRE_GROUP_STRICT && may_lose_touch(seat, other))
-            count = 1;
+    if (seat->stream && run.flags & FANWIRE_GROUP_STRICT && is_cut_off(seat))
+        count = 1;
     FOR_MEMBERS (member)
         if (member->seat == seat)
             count += member->process->dead || member->left_unformed || is_at_risk(seat) ||
@@ -137,7 +144,8 @@ void check_report(struct member *member, const struct fanwire_result *result)
         sim_fail("a failure is reported after the group's end, or without an error");
     while (seat->id != result->suspect && seat + 1 < run.seats + run.seat_count)
         seat++;
-    if (member->process->dead || is_at_risk(member->seat)) {
+    if (member->process->dead || is_at_risk(member->seat) ||
+        (seat == member->seat && is_cut_off(seat))) {
         member->reports[seat - run.seats] += seat->id == result->suspect;
         return;
     }
