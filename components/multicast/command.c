@@ -283,7 +283,7 @@ void fw_command_hear(struct fw_stream *stream, uint32_t from, const struct fw_re
         if (!report->epoch)
             name = (struct fw_stream_name){name.number, name.sender, 0, stream->group->main->nonce};
         fw_command_explain_dismissal(stream, from, &fault);
-        fw_tell_stop(fw_peer_get(stream->context, from), &name, &fault);
+        fw_tell_stop(fw_peer_get(stream->context, from), &name, report->nonce, &fault);
     } else {
         accuser->calls |= from != stream->sender;
         if (report->kind == FW_REPORT_ORPHAN || report->suspect == stream->sender)
@@ -530,9 +530,7 @@ void fw_command_stop(struct fw_stream *stream)
         if (published && published->state == FANWIRE_MEMBER_LAGGING)
             fw_tell_fault(stream, seat->id, FW_STOP, &fault);
         if (fw_seat_is_live(seat) && watches)
-            fw_tell_stop(fw_peer_get(stream->context, seat->id), &name, &fault);
-        if (fw_seat_is_live(seat) && seat->joined && stream == stream->group->main)
-            fw_form_disinvite(stream->group, seat, &fault);
+            fw_tell_stop(fw_peer_get(stream->context, seat->id), &name, 0, &fault);
     }
 }
 

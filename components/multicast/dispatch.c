@@ -87,7 +87,7 @@ static void refuse_seat(const struct fw_mail *mail, const struct fw_seat *seat,
                                .nonce = seat->nonce,
                                .status = FANWIRE_ERR_PEER_LEFT};
 
-    if (stopped && stopped->stop == FW_STOP_ORDERED)
+    if (stopped && stopped->stop == FW_STOP_ORDERED && stopped->group->formed)
         return;
     if (stopped) {
         report.status = fw_stream_excuse(stopped);
@@ -205,7 +205,7 @@ static bool on_report(struct fw_stream *stream, const struct fw_mail *mail)
             fw_tell_report(fw_stream_peer(stream, stream->sender), &mail->name, &report);
     } else if (ours) {
         fw_fault_of_seat(&fault, &self);
-        fw_tell_stop(mail->peer, &mail->name,
+        fw_tell_stop(mail->peer, &mail->name, 0,
                      stream && stream->fault.status &&
                              (stream->fault.suspect == self.id ||
                               stream->group->params.flags & FANWIRE_GROUP_STRICT)
@@ -217,17 +217,15 @@ static bool on_report(struct fw_stream *stream, const struct fw_mail *mail)
 
 static bool on_stop(struct fw_stream *stream, const struct fw_mail *mail)
 {
+    uint32_t addressee = mail->head == mail->body ? fw_read32(mail->head) : 0;
     struct fw_fault fault;
 
     fw_fault_read(mail->body, &fault);
     if (mail->body->bad || (stream && fw_stream_is_ours(stream) &&
                             !(stream->group->params.flags & FANWIRE_GROUP_STRICT)))
         return false;
-    if (stream)
-        fw_stream_stop(stream,
-                       fault.suspect == stream->context->self->id ? FW_STOP_DISMISSED
-                                                                  : FW_STOP_ORDERED,
-                       &fault);
+    if (stream && (!addressee || addressee == stream->group->nonce))
+        fw_stream_obey(stream, &fault);
     return true;
 }
 

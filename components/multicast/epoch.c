@@ -180,7 +180,7 @@ void fw_epoch_begin(struct fw_stream *stream, const struct fw_bulletin *bulletin
     stream->announced = stream->reported = bulletin->floor;
     stream->report_due = !stream->command;
     stream->sending[FW_BETWEEN_HOSTS] = stream->sending[FW_WITHIN_HOST] = bulletin->floor;
-    if (newcomer)
+    if (newcomer && !group->digest) /* any other counts its broadcasts from the first */
         stream->claimed = bulletin->floor;
     fw_log(&stream->context->env, FANWIRE_LOG_DEBUG, "group %u: epoch %u of member %u, from %ju%s",
            group->number, stream->epoch, stream->sender, (uintmax_t)bulletin->floor,

@@ -99,6 +99,16 @@ static void call_the_roll(struct fw_forming *forming)
     }
 }
 
+/* Again and again: the lineup may be lost with a relay, just as the root stops. */
+static void ask_root(struct fw_forming *forming)
+{
+    fanwire_group *group = forming->group;
+
+    write_to(group, group->main->sender, FW_CARD);
+    fw_timer_start(group->context, &forming->timer,
+                   fw_number(&group->context->env, FW_OPTION_TIMEOUT));
+}
+
 void fw_form_bypass(struct fw_forming *forming)
 {
     fanwire_group *group = forming->group;
@@ -107,7 +117,7 @@ void fw_form_bypass(struct fw_forming *forming)
         call_the_roll(forming);
     } else if (!group->direct) {
         group->direct = true;
-        write_to(group, group->main->sender, FW_CARD);
+        ask_root(forming);
         for (unsigned i = 0; i < forming->child_count; i++)
             write_to(group, forming->neighbours[i].id, FW_AWAY);
         call_on(forming, group->main->sender);
@@ -185,7 +195,7 @@ bool fw_form_read(struct fw_forming *forming, const struct fw_letter *letter)
         /* After a mismatch generations are counted again, so this may be about the last try. */
         if (!in.bad && (fault.status != FANWIRE_ERR_MISMATCH || letter->envelope.addressee ||
                         (neighbour ? neighbour->nonce : group->direct)))
-            fw_stream_stop(group->main, FW_STOP_ORDERED, &fault);
+            fw_stream_obey(group->main, &fault);
         return !in.bad;
     case FW_ALARM:
         fw_control_vouch(group->context->control, &group->main->sender, 1);
@@ -207,7 +217,10 @@ static void on_timer(struct fw_task *task)
     fanwire_context *context = forming->group->context;
     const struct fw_env *env = &context->env;
 
-    if (is_root(forming) || forming->overdue || !forming->neighbours[forming->child_count].nonce)
+    if (forming->group->direct)
+        ask_root(forming);
+    else if (is_root(forming) || forming->overdue ||
+             !forming->neighbours[forming->child_count].nonce)
         fw_form_bypass(forming);
     if (!is_root(forming))
         return;
@@ -407,13 +420,4 @@ void fw_form_leave(fanwire_group *group)
 {
     if (group->direct && group->digest && !group->generation)
         send_farewell(group, FANWIRE_ERR_PEER_LEFT);
-}
-
-void fw_form_disinvite(fanwire_group *group, const struct fw_seat *seat,
-                       const struct fw_fault *fault)
-{
-    struct fw_envelope refusal = envelope(group, FW_REFUSAL);
-
-    refusal.addressee = seat->nonce;
-    fw_letter_refuse(group->context, seat->id, refusal, fault);
 }

@@ -106,9 +106,6 @@ fanwire_status fw_form_start(fanwire_group *group, const uint32_t *members, size
 void fw_form_end(fanwire_group *group, uint32_t generation, const struct fw_fault *fault);
 void fw_form_run(fanwire_group *group);
 void fw_form_leave(fanwire_group *group);
-/* At a root that stops: for one that it has admitted, and whose lineup may have been lost. */
-void fw_form_disinvite(fanwire_group *group, const struct fw_seat *seat,
-                       const struct fw_fault *fault);
 void fw_form_consider_loss(fanwire_group *group, const struct fw_peer *peer);
 bool fw_form_receive(struct fw_peer *peer, struct fw_reader *message);
 /* Drops the letters of one incarnation of a peer; with NULL, all that formation has kept. */

@@ -117,6 +117,15 @@ static struct fw_letter *find_earlier(const struct fw_letter *letter, enum fw_le
     return it;
 }
 
+static bool is_repeated(const struct fw_letter *letter)
+{
+    const struct fw_letter *earlier =
+        letter->envelope.kind == FW_CARD ? find_earlier(letter, FW_CARD) : NULL;
+
+    return earlier && earlier->card.nonce == letter->card.nonce &&
+           earlier->card.state == letter->card.state;
+}
+
 /* A neighbour's first word, or the root's, should be about the list that we have. */
 static bool shows_mismatch(struct fw_forming *forming, const struct fw_letter *letter)
 {
@@ -244,7 +253,7 @@ static enum fate sort(fanwire_context *context, const struct fw_letter *letter)
     if (group && group->forming) {
         if ((exact || joins) && envelope->kind == FW_CARD && fw_stream_is_ours(group->main))
             return meet_forming_root(group->forming, letter);
-        if (exact || (envelope->addressee && envelope->kind == FW_REFUSAL))
+        if (exact)
             return fw_form_read(group->forming, letter) ? USED : MALFORMED;
         if (ahead && shows_mismatch(group->forming, letter)) {
             complain(group, letter);
@@ -306,7 +315,7 @@ bool fw_form_receive(struct fw_peer *peer, struct fw_reader *message)
     TAILQ_INSERT_TAIL(&multicast->letters, letter, link);
     if (multicast->letter_count++ < MAX_KEPT && !message->bad && envelope->kind < FW_LETTER_KINDS)
         fate = sort(peer->context, letter);
-    if (fate != KEPT)
+    if (fate != KEPT || is_repeated(letter))
         letter_free(multicast, letter);
     return fate != MALFORMED;
 }

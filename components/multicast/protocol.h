@@ -66,7 +66,8 @@ void fw_tell_taken(struct fw_stream *stream, unsigned index);
 struct fw_stream_name fw_stream_name(const struct fw_stream *stream);
 void fw_tell_report(struct fw_peer *peer, const struct fw_stream_name *name,
                     const struct fw_report *report);
-void fw_tell_stop(struct fw_peer *peer, const struct fw_stream_name *name,
+/* `addressee` is the nonce of the peer's group, if no other of that number is meant; or 0. */
+void fw_tell_stop(struct fw_peer *peer, const struct fw_stream_name *name, uint32_t addressee,
                   const struct fw_fault *fault);
 void fw_tell_gone(struct fw_peer *peer, const struct fw_stream_name *name, uint64_t id);
 /* FW_SHOWN; or FW_RETURNED or FW_RETIRED, with no object. */

@@ -47,6 +47,14 @@ void fw_stream_stop(struct fw_stream *stream, enum fw_stop stop, const struct fw
         fw_group_stop(stream->group, fault);
 }
 
+void fw_stream_obey(struct fw_stream *stream, const struct fw_fault *fault)
+{
+    bool dismissed =
+        fault->suspect == stream->context->self->id && fault->status != FANWIRE_ERR_MISMATCH;
+
+    fw_stream_stop(stream, dismissed ? FW_STOP_DISMISSED : FW_STOP_ORDERED, fault);
+}
+
 void fw_stream_give_up(struct fw_stream *stream, fanwire_status status)
 {
     uint32_t self = stream->context->self->id;
@@ -220,7 +228,7 @@ static void quit(struct fw_stream *stream)
                                .reported = stream->report_due ? 0 : stream->reported};
 
     if (blames_another(stream))
-        fw_tell_stop(sender, &name, &stream->fault);
+        fw_tell_stop(sender, &name, 0, &stream->fault);
     fw_tell_report(sender, &name, &report);
     if (!(sender && sender->incarnation && !sender->status) &&
         stream->layout.parent != stream->sender)

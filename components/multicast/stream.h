@@ -194,6 +194,8 @@ bool fw_stream_is_over(const struct fw_stream *stream);
 void fw_stream_free(struct fw_stream *stream);
 /* Fails all that is unfinished, and takes no further part. Safe anywhere. */
 void fw_stream_stop(struct fw_stream *stream, enum fw_stop stop, const struct fw_fault *fault);
+/* Stops it on another's word. */
+void fw_stream_obey(struct fw_stream *stream, const struct fw_fault *fault);
 /* Stops it with the last error, for something that went wrong here. */
 void fw_stream_give_up(struct fw_stream *stream, fanwire_status status);
 /* The caller destroys the group. */

@@ -148,12 +148,13 @@ void fw_tell_children(struct fw_stream *stream, enum fw_message kind, const stru
         fw_tell_fault(stream, stream->children[i].id, kind, fault);
 }
 
-void fw_tell_stop(struct fw_peer *peer, const struct fw_stream_name *name,
+void fw_tell_stop(struct fw_peer *peer, const struct fw_stream_name *name, uint32_t addressee,
                   const struct fw_fault *fault)
 {
     struct fw_writer out = FW_WRITER(FW_MAX_HEAD + FW_FAULT_SIZE);
 
     begin_aside(&out, FW_STOP, name);
+    fw_write32(&out, addressee);
     fw_fault_write(&out, fault);
     if (peer)
         fw_send_aside(peer, &out);

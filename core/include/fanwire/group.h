@@ -222,7 +222,9 @@ FANWIRE_EXPORT fanwire_status fanwire_view_release(fanwire_context *context, con
 /*
  * Sends `data` or, on the other members, receives the root's next object into it, and waits. The
  * group has no `incoming` callback. An object of another length is declined, with
- * FANWIRE_ERR_MISMATCH. The failure of a receiver is no error unless the group is strict.
+ * FANWIRE_ERR_MISMATCH. The failure of a receiver is no error unless the group is strict. So that
+ * calls stay paired, a member that came late or was restarted gets FANWIRE_ERR_CANCELLED for each
+ * object that it has missed, unless it has asked to join or the group is latest-only.
  */
 FANWIRE_EXPORT fanwire_status fanwire_broadcast(fanwire_group *group, void *data, size_t length);
 

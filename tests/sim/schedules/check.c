@@ -18,7 +18,9 @@ static bool may_lose_touch(const struct seat *a, const struct seat *b)
 static bool is_at_risk(const struct seat *seat)
 {
     for (size_t i = 0; i < run.stream_count && seat != run.seats; i++)
-        if (may_lose_touch(seat, run.streams[i].seat) && !(i && run.streams[i].seat->written_off))
+        if (may_lose_touch(seat, run.streams[i].seat) &&
+            !(i && run.streams[i].seat->written_off &&
+              !seat->parted[run.streams[i].seat - run.seats]))
             return true;
     return false;
 }

@@ -33,9 +33,9 @@ static void lose_root(void)
         run.root_deadline_for |= (uint64_t)(member->formed && member != ROOT)
                                  << (each - run.members);
     }
-    /* A member whose parent has fallen silent too must first wait for that, and then call. */
+    /* If a relay falls silent just before it passes the news on: wait for that, and then call. */
     run.root_deadline.fire = check_root_deadline;
-    sim_timer_set(&run.root_deadline, sim.now + run.timeout * (run.fault_count > 1 ? 5 : 3) / 2);
+    sim_timer_set(&run.root_deadline, sim.now + run.timeout * (run.fault_count > 1 ? 7 : 3) / 2);
 }
 
 static void add_outage(struct seat *seat, uint64_t duration)
@@ -58,7 +58,8 @@ static void kill_member(const struct fault *fault)
         lose_root();
     sim_kill(member->process, fault->silent);
     sim_wake(member->process);
-    if (fault->duration != NEVER)
+    /* After a goodbye, its id belongs to the next job. */
+    if (fault->duration != NEVER && !(member->leaving && !member->successor))
         member_start(member_new(fault->seat), sim.now + fault->duration);
 }
 
