@@ -31,6 +31,8 @@ AS_IF([test "$enable_sanitizers" = yes], [enable_sanitizers=address,undefined])
 AS_IF([test "$enable_sanitizers" != no],
     [AC_SUBST([SANITIZE],
         ["-fsanitize=$enable_sanitizers -fno-sanitize-recover=all -fno-omit-frame-pointer"])])
+# The only fences order memory between processes, which ThreadSanitizer does not see in any case.
+AS_CASE([$enable_sanitizers], [*thread*], [SANITIZE="$SANITIZE -Wno-unknown-warning-option -Wno-tsan"])
 
 AC_SEARCH_LIBS([dlopen], [dl])
 PKG_CHECK_MODULES([SODIUM], [libsodium])

@@ -19,6 +19,7 @@ SYSTEM_TESTS = tests/system/access tests/system/fake_clock tests/system/faults t
 SYSTEM_TESTS += tests/system/buffers tests/system/connector tests/system/drain \
 	tests/system/endpoints tests/system/huge_access tests/system/lists tests/system/members \
 	tests/system/regions tests/system/streams
+SYSTEM_TESTS += tests/system/crowd tests/system/soak tests/system/threads
 LDADD = tests/system/libjob.la libfanwire.la $(CMOCKA_LIBS)
 tests_system_unload_CPPFLAGS = $(AM_CPPFLAGS) -DLIBRARY='"$(abs_builddir)/.libs/libfanwire.so"'
 tests_system_unload_LDADD = $(CMOCKA_LIBS)
@@ -39,4 +40,8 @@ SHELL_TESTS += tests/system/examples.sh
 
 check_PROGRAMS += $(SYSTEM_TESTS) $(UNIT_TESTS)
 TESTS += $(SYSTEM_TESTS) $(UNIT_TESTS) $(SHELL_TESTS)
+
+# For a build with --enable-sanitizers=thread: makes only what this one test needs, and runs it.
+check-threads: all-local plugins/libfanwire_tcp.la plugins/libfanwire_shm.la tests/system/threads
+	tests/system/threads
 endif

@@ -8,12 +8,11 @@
 #include <sys/wait.h>
 #include <time.h>
 
-#define HANG_SECONDS 120
-
 struct job_board *job_board;
 unsigned job_rank, job_size;
 const char *job_transport;
 int job_port;
+double job_patience = 120;
 
 double job_now(void)
 {
@@ -75,7 +74,7 @@ static void become_member(unsigned rank)
 /* Returns the first rank to fail, the size if they hang, or -1. */
 static int reap_all(pid_t *pids)
 {
-    double deadline = job_now() + HANG_SECONDS;
+    double deadline = job_now() + job_patience;
     int status;
 
     for (unsigned left = job_size; left; usleep(1000)) {

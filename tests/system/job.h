@@ -26,7 +26,7 @@
 /* The last error has these words. */
 #define SAYS(words) CHECK(strstr(fanwire_last_error(), words))
 
-enum { JOB_MAX_SIZE = 64 };
+enum { JOB_MAX_SIZE = 256 };
 
 /* Memory that all members share, zeroed for each job. */
 struct job_board {
@@ -39,7 +39,8 @@ struct job_board {
 extern struct job_board *job_board;
 extern unsigned job_rank, job_size;
 extern const char *job_transport;
-extern int job_port; /* of FANWIRE_ROOT */
+extern int job_port;        /* of FANWIRE_ROOT */
+extern double job_patience; /* seconds after which a job counts as hung */
 
 /*
  * Runs the tests on the transport that FANWIRE_TRANSPORTS names, or else on tcp and on shm. An
