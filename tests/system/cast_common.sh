@@ -4,9 +4,14 @@ set -euo pipefail
 export LC_ALL=C
 scratch=$(mktemp -d)
 job=
+cases=()
+
+end_job() {
+    [[ -z $job ]] || kill -KILL "${pids[@]}" "$job" 2>/dev/null || true
+}
 
 clean_up() {
-    [[ -z $job ]] || kill -KILL "${pids[@]}" "$job" 2>/dev/null || true
+    end_job
     chmod -R u+rwx "$scratch"
     rm -rf "$scratch"
 }
@@ -14,7 +19,7 @@ trap clean_up EXIT
 
 fail() {
     echo "FAIL: $*"
-    tail -n 20 log/{err,status}*
+    tail -n 20 log/{out,err,status}*
     exit 1
 }
 
@@ -25,18 +30,48 @@ check() {
     "$@"
 }
 
+# check_both_later CASE [ARGUMENT...]: starts it on shm and on tcp, beside others that mainly wait.
+check_both_later() {
+    local transport
+    for transport in shm tcp; do
+        (
+            trap end_job EXIT
+            FANWIRE_TRANSPORTS=$transport check "$@"
+            rm -rf "$PWD" 2>/dev/null || true
+        ) >"$scratch/case${#cases[@]}" 2>&1 &
+        cases+=($!)
+    done
+}
+
+await_cases() {
+    local i failed=0
+    for i in "${!cases[@]}"; do
+        wait "${cases[i]}" || failed=1
+        cat "$scratch/case$i"
+    done
+    cases=()
+    return $failed
+}
+
+check_both() {
+    check_both_later "$@"
+    await_cases
+}
+
 # Runs a command without root's right to ignore modes.
 as_user() {
     ((EUID)) || set -- setpriv --inh-caps=-all --bounding-set=-all "$@"
     "$@"
 }
 
-# One rank, which leaves its process id, output and status in log/. SLOW is "RANK:read" or
-# "RANK:sync", and WRAP a command to run the rank under.
+# One rank, which leaves its process id, output and status in log/. SLOW is "RANK:MODE" for
+# cast_slow, WRAP a command to run the rank under, and LATE ranks that wait for the file "go".
 member() {
     local rank=$FANWIRE_RANK command=(fanwire cast) wrap
     [[ ${SLOW:-} != "$rank":* ]] || command=("${top_builddir:?}/tests/unit/cast_slow" "${SLOW#*:}")
     read -ra wrap <<<"${WRAP:-}"
+    # shellcheck disable=SC2016
+    [[ " ${LATE:-} " != *" $rank "* ]] || wrap=(sh -c 'until [ -e go ]; do sleep 0.02; done; exec "$@"' -)
     "${wrap[@]}" "${command[@]}" "$@" >"log/out$rank" 2>"log/err$rank" &
     echo $! >"log/pid$rank"
     wait $! 2>/dev/null
@@ -81,6 +116,20 @@ await() {
 
 expect() {
     "$@" || fail "not true: $*"
+}
+
+# ended STATUS RANK...: waits for those, while the job goes on.
+ended() {
+    local rank
+    for rank in "${@:2}"; do
+        await test -s "log/status$rank"
+        expect test "$(<"log/status$rank")" = "$1"
+    done
+}
+
+# prints PATTERN
+prints() {
+    expect grep -Eq -- "$1" log/out0
 }
 
 # says RANK PATTERN

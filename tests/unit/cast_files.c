@@ -26,6 +26,10 @@ static struct fixture {
     size_t segments;
     bool refused;
     struct cast_error note;
+    struct cast_pass pass;
+    unsigned lacks;
+    struct cast_notes *notes;   /* if each segment is to be made again from its recipe */
+    struct cast_recipe *recipe; /* of the first */
 
     bool failing_disk;
     bool old_kernel; /* on which linking a descriptor takes a privilege */
@@ -72,10 +76,20 @@ int linkat(int fd, const char *from, int directory, const char *name, int flags)
 }
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
 
+static void lack(void *user, uint32_t offer)
+{
+    (void)user;
+    t.lacks++;
+    if (offer == CAST_EVERY_OFFER)
+        cast_offers_lack_all(t.pass.offers);
+    else
+        cast_offers_mark(t.pass.offers, offer, CAST_LACKED);
+}
+
 static void prepare(const char *destination)
 {
     t.source = (struct cast_source){.path = "src", .fd = -1};
-    t.unpacker = (struct cast_unpacker){.path = destination, .descriptors = 64};
+    t.unpacker = (struct cast_unpacker){.path = destination, .descriptors = 64, .lack = lack};
     t.segments = 0;
     t.refused = false;
     assert_int_equal(cast_source_open(&t.source), 0);
@@ -98,6 +112,9 @@ static int remove_entry(const char *path, const struct stat *st, int type, struc
 static int tear_down(void **state)
 {
     (void)state;
+    free(t.pass.offers);
+    free(t.notes);
+    free(t.recipe);
     return nftw(t.directory, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
 }
 
@@ -125,9 +142,39 @@ static uint8_t *take(void *user)
     return t.segment;
 }
 
+/* In pieces that fit no record. */
+static int follow(const struct cast_recipe *recipe, struct cast_error *error)
+{
+    struct cast_rereader rereader = {.path = "src", .source = t.source.fd, .fd = -1};
+    size_t length = cast_recipe_length(recipe);
+    int result = 0;
+
+    memset(t.segment, 0xee, length);
+    for (size_t at = 0; at < length && !result; at += 1009)
+        result = cast_recipe_follow(recipe, &rereader, at, t.segment + at,
+                                    length - at < 1009 ? length - at : 1009, error);
+    cast_rereader_close(&rereader);
+    return result;
+}
+
+static void make_again(size_t length)
+{
+    struct cast_recipe *recipe = cast_recipe_make(t.notes, t.segment, length);
+
+    assert_int_equal(cast_recipe_length(recipe), length);
+    assert_in_range(cast_recipe_size(recipe), 1, length + 100);
+    assert_int_equal(follow(recipe, &t.note), 0);
+    if (t.recipe)
+        free(recipe);
+    else
+        t.recipe = recipe;
+}
+
 static void give(void *user, size_t length, bool last)
 {
     (void)user, (void)last;
+    if (t.notes)
+        make_again(length);
     if (!t.segments++ && t.meddle)
         t.meddle();
     t.refused = t.refused || cast_unpack(&t.unpacker, t.segment, length);
@@ -139,9 +186,16 @@ static void note(void *user, const char *message)
     cast_fail(&t.note, "%s", message);
 }
 
+static void cite(void *user, const struct cast_citation *citation)
+{
+    (void)user;
+    if (t.notes)
+        cast_notes_add(t.notes, citation);
+}
+
 static int run(void)
 {
-    cast_pack(&t.source, &(struct cast_sink){NULL, take, give, note});
+    cast_pack(&t.source, &t.pass, &(struct cast_sink){NULL, take, give, note, cite});
     cast_source_close(&t.source);
     return cast_unpack_finish(&t.unpacker);
 }
@@ -260,6 +314,123 @@ static void a_file_that_changes_while_it_is_read_fails_alone(void **state)
         assert_int_equal(size_of("dst/a"), -1);
         assert_int_equal(size_of("dst/b"), 10);
     }
+}
+
+static void segments_are_made_again_from_their_recipes(void **state)
+{
+    (void)state;
+    write_many(600);
+    assert_int_equal(mkdir("src/d", 0755), 0);
+    write_file("src/d/big", 3000000);
+    t.notes = cast_notes_new();
+    prepare("dst");
+    assert_int_equal(run(), 0);
+    assert_int_equal(size_of("dst/d/big"), 3000000);
+}
+
+static void remove_file(void)
+{
+    assert_int_equal(unlink("src/a"), 0);
+}
+
+static void a_recipe_fails_once_its_file_has_changed(void **state)
+{
+    void (*const changes[])(void) = {shrink, grow, overwrite, remove_file};
+
+    (void)state;
+    t.notes = cast_notes_new();
+    for (size_t i = 0; i < 4; i++) {
+        struct cast_error error = {""};
+
+        free(t.recipe);
+        t.recipe = NULL;
+        write_file("src/a", 300000);
+        prepare("dst");
+        assert_int_equal(run(), 0);
+        assert_in_range(cast_recipe_size(t.recipe), 1, 1000);
+        changes[i]();
+        prepare("dst");
+        assert_int_equal(follow(t.recipe, &error), -1);
+        assert_non_null(strstr(error.text, "'a' in 'src' again"));
+        cast_source_close(&t.source);
+    }
+}
+
+static void survey(void)
+{
+    free(t.pass.offers);
+    t.pass = (struct cast_pass){.offers = cast_offers_new(), .survey = true};
+    t.lacks = 0;
+    prepare("dst");
+    assert_int_equal(run(), 0);
+    t.pass.survey = false;
+}
+
+/* Returns how many files it has skipped. */
+static uint64_t repeat(void)
+{
+    survey();
+    prepare("dst");
+    assert_int_equal(run(), 0);
+    return t.source.skipped_files;
+}
+
+/* Leaves the size and the times as they are. */
+static void poke(const char *path, off_t offset, char byte)
+{
+    int fd = open(path, O_WRONLY | O_CLOEXEC);
+    struct stat st;
+
+    assert_int_equal(fstat(fd, &st), 0);
+    assert_int_equal(pwrite(fd, &byte, 1, offset), 1);
+    assert_int_equal(futimens(fd, (struct timespec[]){st.st_atim, st.st_mtim}), 0);
+    close(fd);
+}
+
+static void one_wrong_byte_anywhere_has_a_file_sent_again(void **state)
+{
+    static const off_t places[] = {0,       CAST_MAX_SPAN, 599999,        600000,
+                                   3 << 20, 9 << 20,       (20 << 20) - 1};
+
+    (void)state;
+    write_file("src/a", 600000);
+    assert_int_equal(truncate("src/a", 20 << 20), 0);
+    poke("src/a", 9 << 20, 1);
+    assert_int_equal(repeat(), 0);
+    for (size_t i = 0; i < sizeof(places) / sizeof(places[0]); i++) {
+        assert_int_equal(repeat(), 1);
+        poke("dst/a", places[i], (char)0xff);
+        assert_int_equal(repeat(), 0);
+    }
+    poke("dst/a", 3 << 20, 0);
+    assert_int_equal(repeat(), 1);
+    for (off_t offset = 10 << 20; offset < 20 << 20; offset += 4096)
+        poke("dst/a", offset, 0);
+    assert_int_equal(repeat(), 0);
+}
+
+static void a_file_that_changes_after_the_survey_is_sent(void **state)
+{
+    (void)state;
+    write_file("src/a", 300000);
+    write_file("src/b", 10);
+    repeat();
+    survey();
+    assert_int_equal(t.lacks, 0);
+    overwrite();
+    prepare("dst");
+    assert_int_equal(run(), 0);
+    assert_int_equal(t.source.skipped_bytes, 10);
+}
+
+static void a_survey_ends_early_for_an_empty_destination(void **state)
+{
+    (void)state;
+    write_many(3000);
+    assert_int_equal(mkdir("dst", 0755), 0);
+    survey();
+    assert_int_equal(t.lacks, 1);
+    assert_in_range(t.source.files, 1, 1000);
 }
 
 /* Unpacks a directory that holds a symlink to "outside", and then `record`. */
@@ -383,6 +554,41 @@ static void the_roll_names_those_that_lack_something(void **state)
     cast_roll_destroy(&roll);
 }
 
+static void members_that_answer_late_wait_for_a_further_pass(void **state)
+{
+    struct cast_roll roll;
+    uint8_t waiting[2];
+
+    (void)state;
+    assert_int_equal(cast_roll_init(&roll, 10), 0);
+    cast_roll_mark(&roll, 1, CAST_FAILED);
+    for (uint32_t rank = 0; rank < 9; rank++)
+        cast_roll_answer(&roll, rank);
+    assert_true(cast_roll_gather(&roll, waiting));
+    assert_memory_equal(waiting, "\2\2", 2);
+    cast_roll_answer(&roll, 9);
+    assert_true(cast_roll_gather(&roll, waiting));
+    assert_memory_equal(waiting, "\2\0", 2);
+    assert_false(cast_roll_gather(&roll, waiting));
+    cast_roll_destroy(&roll);
+}
+
+static void offers_are_found_up_to_their_limit(void **state)
+{
+    struct cast_offers *offers = cast_offers_new();
+    uint32_t count = 0;
+
+    (void)state;
+    while (cast_offers_add(offers, "a", count) == count)
+        count++;
+    assert_int_equal(count, CAST_MAX_OFFERS);
+    for (uint32_t i = 0; i < count; i += 1001)
+        assert_int_equal(cast_offers_find(offers, "a", i), i);
+    assert_int_equal(cast_offers_find(offers, "a", count), CAST_NO_OFFER);
+    assert_int_equal(cast_offers_find(offers, "b", 0), CAST_NO_OFFER);
+    free(offers);
+}
+
 #define IN_DIRECTORY(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -393,11 +599,18 @@ int main(void)
         IN_DIRECTORY(nothing_is_named_if_the_sync_fails),
         IN_DIRECTORY(a_damaged_file_does_not_replace_the_old_one),
         IN_DIRECTORY(a_file_that_changes_while_it_is_read_fails_alone),
+        IN_DIRECTORY(segments_are_made_again_from_their_recipes),
+        IN_DIRECTORY(a_recipe_fails_once_its_file_has_changed),
+        IN_DIRECTORY(one_wrong_byte_anywhere_has_a_file_sent_again),
+        IN_DIRECTORY(a_file_that_changes_after_the_survey_is_sent),
+        IN_DIRECTORY(a_survey_ends_early_for_an_empty_destination),
         IN_DIRECTORY(a_symlink_from_the_stream_is_no_way_out),
         IN_DIRECTORY(a_lookalike_of_the_source_is_compared_and_never_written),
         IN_DIRECTORY(hard_links_are_remembered_beyond_memory),
         cmocka_unit_test(identities_from_other_hosts),
         cmocka_unit_test(the_roll_names_those_that_lack_something),
+        cmocka_unit_test(members_that_answer_late_wait_for_a_further_pass),
+        cmocka_unit_test(offers_are_found_up_to_their_limit),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,6 +1,7 @@
 /* cast's decoder, against streams that are right, damaged and hostile. */
 #include "contrib/cli/cast/stream.h"
 #include "contrib/cli/cast/text.h"
+#include "contrib/cli/cast/word.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -27,6 +28,11 @@
         .type = CAST_DATA, .offset = (at), .bytes = filler, .length = (count) \
     }
 #define TOP MARK(CAST_BEGIN), ENTRY(CAST_DIRECTORY, "")
+#define SURVEY {.type = CAST_BEGIN, .survey = true}, ENTRY(CAST_DIRECTORY, "")
+#define DIGEST(at, covered, count)                                                                 \
+    {                                                                                              \
+        .type = CAST_DIGEST, .offset = (at), .span = (covered), .bytes = filler, .length = (count) \
+    }
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 static char filler[CAST_MAX_TARGET + 1];
@@ -147,6 +153,7 @@ static void a_lost_record_is_noticed(void **state)
 
 static void the_last_record_of_each_hostile_stream_is_refused(void **state)
 {
+    static const char many[CAST_MAX_WAITING + 1];
     static const struct cast_record hostile[][6] = {
         {ENTRY(CAST_FILE, "a")},
         {MARK(CAST_END)},
@@ -185,6 +192,20 @@ static void the_last_record_of_each_hostile_stream_is_refused(void **state)
         {TOP, LINK(CAST_LINK, "..\0/b")},
         {TOP, {.type = CAST_LINK, .name = "l", .bytes = filler, .length = CAST_MAX_NAME + 1}},
         {TOP, {.type = CAST_END, .bytes = filler, .length = CAST_MAX_TEXT + 1}},
+        {{.type = CAST_BEGIN, .bytes = many, .length = sizeof(many)}},
+        {TOP, MARK(CAST_SKIP)},
+        {TOP, ENTRY(CAST_FILE, "a"), DIGEST(0, 1, CAST_DIGEST_SIZE)},
+        {{.type = CAST_BEGIN, .survey = true}, MARK(CAST_SKIP)},
+        {SURVEY, LINK(CAST_LINK, "a")},
+        {SURVEY, ENTRY(CAST_FILE, "a"), DATA(0, 1)},
+        {SURVEY, ENTRY(CAST_FILE, "a"), DIGEST(0, 1, CAST_DIGEST_SIZE - 1)},
+        {SURVEY, ENTRY(CAST_FILE, "a"), DIGEST(0, 0, CAST_DIGEST_SIZE)},
+        {SURVEY, ENTRY(CAST_FILE, "a"), DIGEST(1, 10, CAST_DIGEST_SIZE)},
+        {SURVEY, ENTRY(CAST_FILE, "a"), DIGEST(0, 5, CAST_DIGEST_SIZE),
+         DIGEST(4, 1, CAST_DIGEST_SIZE)},
+        {SURVEY,
+         {.type = CAST_FILE, .name = "a", .attributes.size = 1 << 30},
+         DIGEST(0, CAST_MAX_SPAN + 1, CAST_DIGEST_SIZE)},
     };
 
     (void)state;
@@ -206,6 +227,52 @@ static void depth_is_limited(void **state)
     for (size_t i = 2; i < COUNT(records); i++)
         records[i] = (struct cast_record)ENTRY(CAST_DIRECTORY, "d");
     assert_int_equal(decode(encode(records, COUNT(records))), COUNT(records) - 1);
+}
+
+static void offers_are_limited(void **state)
+{
+    static const struct cast_record offer[] = {ENTRY(CAST_FILE, "a")};
+    const uint8_t *end = stream + encode(offer, 1);
+
+    (void)state;
+    for (uint32_t before = CAST_MAX_OFFERS - 1; before <= CAST_MAX_OFFERS; before++) {
+        struct cast_decoder decoder = {
+            .state = CAST_IN_DIRECTORY, .survey = true, .offers = before};
+        const uint8_t *at = stream;
+        struct cast_record record;
+
+        assert_int_equal(!cast_decode(&decoder, &at, end, &record), before < CAST_MAX_OFFERS);
+    }
+}
+
+static bool is_accepted(unsigned kind, uint32_t first, size_t length)
+{
+    struct cast_word word = {kind, first, stream + CAST_MAX_WORD + 1, length};
+    struct cast_word got;
+
+    if (!cast_word_decode(stream, cast_word_encode(&word, stream), &got))
+        return false;
+    assert_int_equal(got.kind, kind);
+    assert_int_equal(got.first, first);
+    assert_int_equal(got.length, length);
+    return true;
+}
+
+static void words_are_limited(void **state)
+{
+    struct cast_word word;
+
+    (void)state;
+    assert_true(is_accepted(CAST_WORD_LACKS, CAST_MAX_OFFERS - 8 * CAST_MAX_LACKS, CAST_MAX_LACKS));
+    assert_false(is_accepted(CAST_WORD_LACKS, 0, CAST_MAX_LACKS + 1));
+    assert_false(is_accepted(CAST_WORD_LACKS, CAST_MAX_OFFERS - 7, 1));
+    assert_false(is_accepted(CAST_WORD_LACKS, UINT32_MAX, 1));
+    assert_false(cast_word_decode(stream, 4, &word));
+    assert_false(cast_word_decode(stream, 0, &word));
+    assert_true(is_accepted(CAST_WORD_FAILED, 0, CAST_MAX_TEXT));
+    assert_false(is_accepted(CAST_WORD_FAILED, 0, CAST_MAX_TEXT + 1));
+    assert_false(is_accepted(CAST_WORD_COMPLETE, 0, 1));
+    assert_false(is_accepted(CAST_WORD_CUT_OFF + 1, 0, 0));
 }
 
 /* As a sender would that means harm, rather than one whose bytes were damaged. */
@@ -265,6 +332,8 @@ int main(void)
         cmocka_unit_test(a_lost_record_is_noticed),
         cmocka_unit_test(the_last_record_of_each_hostile_stream_is_refused),
         cmocka_unit_test(depth_is_limited),
+        cmocka_unit_test(offers_are_limited),
+        cmocka_unit_test(words_are_limited),
         cmocka_unit_test(mutations_with_right_checksums_are_refused_or_safe),
         cmocka_unit_test(names_and_messages_cannot_steer_a_terminal),
     };

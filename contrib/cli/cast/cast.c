@@ -22,7 +22,9 @@ static const char help[] =
     "\n"
     "DST is the copy's exact name, and %r in it stands for the rank. An existing\n"
     "directory is merged into. A file appears only when it is whole and synced.\n"
+    "Files whose contents every member has already are not sent again.\n"
     "\n"
+    "Members that die, lag or cannot write do not keep the others from finishing.\n"
     "A receiver exits with 0 if it has everything, and rank 0 if every member has.\n"
     "\n"
     "On this machine:\n"
@@ -105,11 +107,11 @@ static bool take_part(struct cast_member *member, const char *source, const char
     member->unpacker.descriptors = descriptors_for_files(limit, size);
     /* Nothing here gains from a microsecond, and the cores are needed for the files. */
     fanwire_set_interrupt_mode(member->context, true);
-    if (!destination || (member->rank == 0 && cast_roll_init(&member->roll, size)))
+    if (!destination || (member->rank == 0 && (cast_roll_init(&member->roll, size) ||
+                                               !(member->offers = cast_offers_new()))))
         cli_error("out of memory");
     else
         succeeded = member->rank == 0 ? cast_send(member, source) : cast_receive(member);
-    cast_ring_close(&member->ring);
     free(destination);
     return succeeded;
 }
@@ -136,6 +138,7 @@ int cli_cast(int argc, char **argv)
     unblock_signals(&member.signals);
     fanwire_close(member.context);
     cast_roll_destroy(&member.roll);
+    free(member.offers);
     if (succeeded)
         return 0;
     return member.interrupted ? 128 + member.interrupted : CLI_FAILED;

@@ -229,6 +229,19 @@ struct cast_path cast_directory_path(const struct cast_directory *directory, con
     return path;
 }
 
+int cast_open_existing(const struct cast_directory *directory, const char *name)
+{
+    struct stat st;
+
+    if (IN(directory, fstatat(directory->fd, name, &st, AT_SYMLINK_NOFOLLOW)))
+        return -1;
+    if (S_ISREG(st.st_mode))
+        return openat(directory->fd, name,
+                      O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    errno = EINVAL;
+    return -1;
+}
+
 /* Without a lock manager this fails, and so does the test in abandoned(), which is safe. */
 static void claim(int fd)
 {

@@ -46,6 +46,9 @@ struct cast_path {
 };
 struct cast_path cast_directory_path(const struct cast_directory *directory, const char *name);
 
+/* Opens a regular file that is there already, to read it. */
+int cast_open_existing(const struct cast_directory *directory, const char *name);
+
 int cast_draft_open(const struct cast_directory *directory, struct cast_draft *draft);
 
 /* Puts the file under `name`, in place of anything but a directory. */

@@ -1,5 +1,6 @@
 #include "place.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -55,6 +56,41 @@ int cast_identify(int fd, struct cast_identity *identity)
         .local = is_local((uint32_t)fs.f_type),
     };
     return 0;
+}
+
+uint64_t cast_stamp(const struct stat *st)
+{
+    const uint64_t marks[] = {st->st_dev,         st->st_ino,          st->st_size,
+                              st->st_mtim.tv_sec, st->st_mtim.tv_nsec, st->st_ctim.tv_sec,
+                              st->st_ctim.tv_nsec};
+
+    return XXH3_64bits(marks, sizeof(marks));
+}
+
+bool cast_has_stamp(int fd, uint64_t stamp)
+{
+    struct stat st;
+
+    return !fstat(fd, &st) && cast_stamp(&st) == stamp;
+}
+
+void cast_spare_access_time(int fd)
+{
+    fcntl(fd, F_SETFL, O_NOATIME);
+}
+
+bool cast_is_vacant(const char *path)
+{
+    DIR *directory = opendir(path);
+    const struct dirent *entry;
+
+    if (!directory)
+        return errno == ENOENT;
+    do
+        entry = readdir(directory);
+    while (entry && (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0));
+    closedir(directory);
+    return !entry;
 }
 
 enum cast_relation cast_relate(const struct cast_identity *a, const struct cast_identity *b)

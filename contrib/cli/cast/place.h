@@ -5,6 +5,8 @@
 #include "stream.h"
 #include "text.h"
 
+#include <sys/stat.h>
+
 enum cast_relation {
     CAST_APART,
     CAST_ALIKE, /* the same file through a shared file system, or else a clone of it */
@@ -13,6 +15,16 @@ enum cast_relation {
 
 /* Returns -1 and sets errno on failure. `fd` may have been opened with O_PATH. */
 int cast_identify(int fd, struct cast_identity *identity);
+
+/* Differs between files, and after any change to one that the file system has recorded. */
+uint64_t cast_stamp(const struct stat *st);
+bool cast_has_stamp(int fd, uint64_t stamp);
+
+/* Keeps reading from changing the access time, if this user may. */
+void cast_spare_access_time(int fd);
+
+/* Whether there is nothing at `path`, or an empty directory. */
+bool cast_is_vacant(const char *path);
 
 enum cast_relation cast_relate(const struct cast_identity *a, const struct cast_identity *b);
 

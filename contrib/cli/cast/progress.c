@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -101,6 +102,7 @@ void cast_progress_update(struct cast_progress *progress, double delivered)
     double seconds = cli_now() - progress->time;
     char line[128] = "waiting for the other members";
     double files, bytes;
+    size_t start;
 
     if (!progress->source || seconds < INTERVAL)
         return;
@@ -111,8 +113,10 @@ void cast_progress_update(struct cast_progress *progress, double delivered)
     progress->files = files;
     progress->bytes = bytes;
     progress->time += seconds;
-    if (delivered > 0)
-        describe(progress, line, sizeof(line));
+    if (delivered > 0) {
+        start = (size_t)(stpcpy(line, progress->source->surveying ? "comparing: " : "") - line);
+        describe(progress, line + start, sizeof(line) - start);
+    }
     draw(line);
 }
 

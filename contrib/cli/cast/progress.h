@@ -22,7 +22,7 @@ struct cast_progress {
 /* Does nothing, and nor do the others, unless stderr is a terminal. */
 void cast_progress_start(struct cast_progress *progress, const struct cast_source *source);
 
-/* `delivered` is the share, from 0 to 1, of what has been read that all members have received. */
+/* `delivered` is the share, from 0 to 1, of what has been read that healthy members have got. */
 void cast_progress_update(struct cast_progress *progress, double delivered);
 
 /* The source must be stopped first. */

@@ -1,5 +1,7 @@
 #include "publish.h"
 
+#include "deadline.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -10,7 +12,7 @@
 
 enum {
     BATCH_BYTES = 64 << 20,
-    BATCH_SECONDS = 1,  /* that a whole file waits for company */
+    BATCH_MS = 1000,    /* that a whole file waits for company */
     TARGET_WEIGHT = 16, /* counts targets as that many times their size, to bound their memory */
     FSYNC_COST = 256 << 10, /* about what a disk writes in the time that one more fsync takes */
     FEW_FILES = 8,
@@ -124,7 +126,7 @@ static void settle(struct cast_publisher *p, struct cast_item *item)
         cast_directory_free(item->directory);
         return;
     }
-    if (wanted(p) && make_entry(item))
+    if (wanted(p) && !item->kept && make_entry(item))
         fail(p, "create", item);
     if (item->type == CAST_FILE)
         cast_draft_close(item->directory, &item->draft);
@@ -140,11 +142,9 @@ static bool batch_full(const struct cast_publisher *p)
 /* Returns false when there will be no more. */
 static bool take_batch(struct cast_publisher *p)
 {
-    struct timespec deadline;
+    struct timespec deadline = cast_deadline(BATCH_MS);
     bool more;
 
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
-    deadline.tv_sec += BATCH_SECONDS;
     pthread_mutex_lock(&p->lock);
     p->done = p->taken;
     while (!p->finishing && !batch_full(p))

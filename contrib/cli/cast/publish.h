@@ -13,6 +13,7 @@ struct cast_item {
     enum cast_type type; /* CAST_FILE, CAST_SYMLINK, CAST_LINK or CAST_LEAVE */
     struct cast_directory *directory;
     struct cast_draft draft;
+    bool kept;      /* the file has its name already, and is only synced */
     uint64_t bytes; /* of the file, that are not known to be on the disk */
     char *target;   /* from malloc */
     struct timespec times[2];

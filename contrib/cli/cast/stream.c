@@ -9,7 +9,8 @@ enum {
     CHECKSUM_SIZE = 8,
     HEADER_SIZE = CHECKSUM_SIZE + 4 + 4,
     TIME_SIZE = 8 + 4,
-    BEGIN_SIZE = 4 + 3 * 8 + TIME_SIZE + 1,
+    BEGIN_SIZE = 4 + 3 * 8 + TIME_SIZE + 1 + 1 + 8,
+    PLACE_SIZE = 8 + 4,                     /* of a digest */
     ENTRY_SIZE = 2 + 8 + 2 * TIME_SIZE + 1, /* without the name */
 };
 
@@ -18,8 +19,18 @@ static bool is_entry(enum cast_type type)
     return type == CAST_DIRECTORY || type == CAST_FILE || type == CAST_SYMLINK || type == CAST_LINK;
 }
 
+void cast_digest(uint64_t seed, const void *bytes, size_t length, uint8_t out[CAST_DIGEST_SIZE])
+{
+    XXH128_canonical_t digest;
+
+    XXH128_canonicalFromHash(&digest, XXH3_128bits_withSeed(bytes, length, seed));
+    memcpy(out, digest.digest, CAST_DIGEST_SIZE);
+}
+
 size_t cast_encoded_size(const struct cast_record *record)
 {
+    if (record->type == CAST_DIGEST)
+        return HEADER_SIZE + PLACE_SIZE + record->length;
     if (record->type == CAST_DATA)
         return CAST_DATA_HEADER + record->length;
     if (is_entry(record->type))
@@ -39,14 +50,18 @@ static uint8_t *put_time(uint8_t *at, struct timespec time)
     return put(put(at, (uint64_t)time.tv_sec, 8), (uint64_t)time.tv_nsec, 4);
 }
 
-static uint8_t *put_begin(uint8_t *at, const struct cast_identity *source)
+static uint8_t *put_begin(uint8_t *at, const struct cast_record *record)
 {
+    const struct cast_identity *source = &record->source;
+
     at = put(at, CAST_VERSION, 4);
     at = put(at, source->kernel, 8);
     at = put(at, source->device, 8);
     at = put(at, source->inode, 8);
     at = put_time(at, source->ctime);
-    return put(at, source->local, 1);
+    at = put(at, source->local, 1);
+    at = put(at, record->survey, 1);
+    return put(at, record->seed, 8);
 }
 
 static uint8_t *put_entry(uint8_t *at, const struct cast_record *record)
@@ -67,7 +82,9 @@ void cast_encode(uint64_t *checksum, const struct cast_record *record, uint8_t *
     uint8_t *at = put(put(out + CHECKSUM_SIZE, record->type, 4), size - HEADER_SIZE, 4);
 
     if (record->type == CAST_BEGIN)
-        at = put_begin(at, &record->source);
+        at = put_begin(at, record);
+    else if (record->type == CAST_DIGEST)
+        at = put(put(at, record->offset, 8), record->span, 4);
     else if (record->type == CAST_DATA)
         at = put(at, record->offset, 8);
     else if (is_entry(record->type))
@@ -163,15 +180,23 @@ static void get_entry(struct cast_decoder *decoder, struct cursor *in, struct ca
     record->name = decoder->name;
 }
 
+static bool is_in_file(const struct cast_decoder *decoder, uint64_t offset, uint64_t length)
+{
+    return length && offset >= decoder->file_offset && offset <= decoder->file_size &&
+           length <= decoder->file_size - offset;
+}
+
 static bool bytes_fit(const struct cast_decoder *decoder, const struct cast_record *record)
 {
     size_t length = record->length;
 
     switch (record->type) {
+    case CAST_BEGIN:
+        return length <= CAST_MAX_WAITING;
     case CAST_DATA:
-        return length && record->offset >= decoder->file_offset &&
-               record->offset <= decoder->file_size &&
-               length <= decoder->file_size - record->offset;
+        return is_in_file(decoder, record->offset, length);
+    case CAST_DIGEST:
+        return length == CAST_DIGEST_SIZE && is_in_file(decoder, record->offset, record->span);
     case CAST_SYMLINK:
         return length && length <= CAST_MAX_TARGET && !memchr(record->bytes, 0, length);
     case CAST_LINK:
@@ -191,11 +216,16 @@ static bool in_order(const struct cast_decoder *decoder, const struct cast_recor
     case CAST_DIRECTORY:
     case CAST_FILE:
         return decoder->state == CAST_AT_TOP || decoder->state == CAST_IN_DIRECTORY;
+    case CAST_SKIP:
+        return decoder->state == CAST_AT_TOP && !decoder->survey;
     case CAST_LEAVE:
+        return decoder->state == CAST_IN_DIRECTORY;
     case CAST_SYMLINK:
     case CAST_LINK:
-        return decoder->state == CAST_IN_DIRECTORY;
+        return decoder->state == CAST_IN_DIRECTORY && !decoder->survey;
     case CAST_DATA:
+    case CAST_DIGEST:
+        return decoder->state == CAST_IN_FILE && decoder->survey == (record->type == CAST_DIGEST);
     case CAST_CLOSE:
     case CAST_DROP:
         return decoder->state == CAST_IN_FILE;
@@ -211,11 +241,16 @@ static void advance(struct cast_decoder *decoder, const struct cast_record *reco
     switch (record->type) {
     case CAST_BEGIN:
         decoder->state = CAST_AT_TOP;
+        decoder->survey = record->survey;
         break;
     case CAST_FILE:
         decoder->state = CAST_IN_FILE;
         decoder->file_size = record->attributes.size;
         decoder->file_offset = 0;
+        decoder->offers += decoder->survey;
+        break;
+    case CAST_DIGEST:
+        decoder->file_offset = record->offset + record->span;
         break;
     case CAST_DATA:
         decoder->file_offset = record->offset + record->length;
@@ -237,6 +272,11 @@ static const char *decode_body(struct cast_decoder *decoder, struct cursor *body
         if (get(body, 4, UINT32_MAX) != CAST_VERSION)
             return "it comes from another version of Fanwire";
         get_identity(body, &record->source);
+        record->survey = get(body, 1, 1);
+        record->seed = get(body, 8, UINT64_MAX);
+    } else if (record->type == CAST_DIGEST) {
+        record->offset = get(body, 8, INT64_MAX);
+        record->span = (uint32_t)get(body, 4, CAST_MAX_SPAN);
     } else if (record->type == CAST_DATA) {
         record->offset = get(body, 8, INT64_MAX);
     } else if (is_entry(record->type)) {
@@ -250,6 +290,8 @@ static const char *decode_body(struct cast_decoder *decoder, struct cursor *body
         return "a record is malformed";
     if (record->type == CAST_DIRECTORY && decoder->depth == CAST_MAX_DEPTH)
         return "its directories are nested too deeply";
+    if (record->type == CAST_FILE && decoder->offers == CAST_MAX_OFFERS)
+        return "it offers too many files";
     advance(decoder, record);
     return NULL;
 }

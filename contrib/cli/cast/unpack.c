@@ -20,13 +20,22 @@ static int fail_at(struct cast_unpacker *u, const char *verb, const char *name)
 
 static int begin(struct cast_unpacker *u, const struct cast_record *record)
 {
+    const uint8_t *waiting = record->bytes;
     int fd;
 
+    u->provisional =
+        record->survey || (u->rank / 8 < record->length && waiting[u->rank / 8] >> u->rank % 8 & 1);
+    u->comparison.seed = record->seed;
     u->source = record->source;
     u->relation = cast_relate_path(u->path, &u->source);
     u->mirror.path = u->path;
     if (u->relation != CAST_APART)
         return 0;
+    if (record->survey && cast_is_vacant(u->path)) {
+        u->vacant = true;
+        u->lack(u->user, CAST_EVERY_OFFER);
+        return 0;
+    }
     if (strlen(cast_basename(u->path)) > CAST_MAX_NAME) {
         errno = ENAMETOOLONG;
         return cast_fail_errno(&u->error, "create", u->path);
@@ -89,15 +98,51 @@ static int prepare_lone_file(struct cast_unpacker *u, const char *name)
     return fail_at(u, "create", name);
 }
 
+static void drop_file(struct cast_unpacker *u)
+{
+    if (u->writing)
+        cast_draft_close(u->directory, &u->file.draft);
+    u->writing = false;
+}
+
+static int decline_offer(struct cast_unpacker *u)
+{
+    drop_file(u);
+    u->lack(u->user, u->decoder.offers - 1);
+    return 0;
+}
+
+static int consider_offer(struct cast_unpacker *u)
+{
+    u->file.kept = true;
+    u->file.draft.fd = cast_open_existing(u->directory, u->file.name);
+    u->writing = u->file.draft.fd >= 0;
+    if (u->writing && cast_compare_begin(&u->comparison, u->file.draft.fd, &u->attributes))
+        return 0;
+    return decline_offer(u);
+}
+
+static int keep_file(struct cast_unpacker *u)
+{
+    if (!u->writing)
+        return 0;
+    if (!cast_compare_adopt(&u->comparison, &u->attributes))
+        return decline_offer(u);
+    u->writing = false;
+    return cast_publish(u->publisher, &u->file, &u->error);
+}
+
 static int open_file(struct cast_unpacker *u, const char *name, const struct cast_record *record)
 {
     if (u->directory == u->holder && prepare_lone_file(u, name))
         return -1;
     u->file = (struct cast_item){.type = CAST_FILE, .directory = u->directory};
     memcpy(u->file.name, name, strlen(name));
+    u->attributes = record->attributes;
+    if (u->decoder.survey)
+        return consider_offer(u);
     if (cast_draft_open(u->directory, &u->file.draft))
         return fail_at(u, "create", name);
-    u->attributes = record->attributes;
     u->writing = true;
     u->written = u->flushing = u->flushed = 0;
     return 0;
@@ -157,13 +202,6 @@ static int close_file(struct cast_unpacker *u)
     return cast_publish(u->publisher, &u->file, &u->error);
 }
 
-static void drop_file(struct cast_unpacker *u)
-{
-    if (u->writing)
-        cast_draft_close(u->directory, &u->file.draft);
-    u->writing = false;
-}
-
 static int add_link(struct cast_unpacker *u, const struct cast_record *record)
 {
     struct cast_item item = {
@@ -183,7 +221,7 @@ static int end(struct cast_unpacker *u, const struct cast_record *record)
 {
     struct cast_error reason;
 
-    if (!record->length)
+    if (!record->length || u->provisional) /* the next stream tries again */
         return 0;
     cast_adopt_text(&reason, record->bytes, record->length);
     u->sender_failed = true;
@@ -203,13 +241,17 @@ static int write_record(struct cast_unpacker *u, const struct cast_record *recor
         return open_file(u, name, record);
     case CAST_DATA:
         return write_data(u, record);
+    case CAST_DIGEST:
+        return !u->writing || cast_compare_span(&u->comparison, record) ? 0 : decline_offer(u);
     case CAST_CLOSE:
-        return close_file(u);
+        return u->decoder.survey ? keep_file(u) : close_file(u);
     case CAST_DROP:
+    case CAST_SKIP:
         drop_file(u);
         return 0;
     default:
-        return add_link(u, record);
+        /* Every stream has all links, and the file that one leads to may be yet to come. */
+        return u->provisional ? 0 : add_link(u, record);
     }
 }
 
@@ -221,7 +263,7 @@ static int apply(struct cast_unpacker *u, const struct cast_record *record)
         return end(u, record);
     if (u->relation == CAST_ALIKE)
         return cast_mirror_check(&u->mirror, record, &u->error);
-    return u->relation == CAST_SAME ? 0 : write_record(u, record);
+    return u->relation == CAST_SAME || u->vacant ? 0 : write_record(u, record);
 }
 
 int cast_unpack(struct cast_unpacker *u, const uint8_t *segment, size_t length)
@@ -262,7 +304,15 @@ int cast_unpack_finish(struct cast_unpacker *u)
     if (u->holder)
         cast_directory_free(u->holder);
     cast_mirror_close(&u->mirror);
+    cast_compare_destroy(&u->comparison);
     if (u->error.text[0] || u->stop || u->decoder.state != CAST_ENDED)
         return -1;
-    return u->relation == CAST_APART ? sync_names(u) : 0;
+    return u->relation == CAST_APART && !u->provisional ? sync_names(u) : 0;
+}
+
+void cast_unpack_restart(struct cast_unpacker *u)
+{
+    size_t lasting = offsetof(struct cast_unpacker, error);
+
+    memset((char *)u + lasting, 0, sizeof(*u) - lasting);
 }

@@ -1,6 +1,6 @@
 #include "walk.h"
 
-#include "stream.h"
+#include "place.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -43,6 +43,7 @@ int cast_walk_enter(struct cast_walk *walk, int fd)
     level = malloc(sizeof(*level));
     if (!level)
         return -1;
+    cast_spare_access_time(fd);
     level->parent = walk->level;
     level->fd = fd;
     level->path_length = strlen(walk->path);
