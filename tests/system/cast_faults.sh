@@ -55,7 +55,7 @@ receivers_end_in_mid_file() {
     says 0 '3 of 6 members .*: ranks 1, 2, 4$'
     says 4 'incomplete'
     same "$big" out/{0,3,5}
-    expect test "$(ls -A out | xargs) $(cat out/{1,2,4} | xargs)" = '0 1 2 3 4 5 old old old'
+    expect test "$(find out -type f | wc -l) $(cat out/{1,2,4} | xargs)" = '6 old old old'
 }
 
 everyone_is_killed() {
