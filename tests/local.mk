@@ -6,7 +6,7 @@ EXTRA_DIST += tests/tools tests/topologies tests/system/check.bash $(SHELL_TESTS
 if HAVE_CMOCKA
 check_LTLIBRARIES += tests/system/libjob.la tests/system/libfanwire_flaky.la
 tests_system_libjob_la_SOURCES = tests/system/job.c tests/system/job.h tests/system/ends.c \
-	tests/system/ends.h
+	tests/system/ends.h tests/system/party.c tests/system/party.h
 tests_system_libjob_la_LIBADD = libfanwire.la $(CMOCKA_LIBS)
 tests_system_libfanwire_flaky_la_SOURCES = tests/system/flaky_plugin.c
 tests_system_libfanwire_flaky_la_CPPFLAGS = $(AM_CPPFLAGS) \
@@ -18,7 +18,7 @@ SYSTEM_TESTS = tests/system/access tests/system/fake_clock tests/system/faults t
 	tests/system/meeting tests/system/multicast tests/system/unload
 SYSTEM_TESTS += tests/system/buffers tests/system/connector tests/system/drain \
 	tests/system/endpoints tests/system/huge_access tests/system/lists tests/system/members \
-	tests/system/regions tests/system/streams
+	tests/system/regions tests/system/sharing tests/system/streams tests/system/survivors
 SYSTEM_TESTS += tests/system/crowd tests/system/soak tests/system/threads
 LDADD = tests/system/libjob.la libfanwire.la $(CMOCKA_LIBS)
 tests_system_unload_CPPFLAGS = $(AM_CPPFLAGS) -DLIBRARY='"$(abs_builddir)/.libs/libfanwire.so"'

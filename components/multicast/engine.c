@@ -14,6 +14,12 @@
 /* Used until the link has been measured, if its device names no speed: 10 Gbit/s. */
 #define ASSUMED_RATE 1.25e9
 
+/*
+ * Until blocks have flowed, the cost of a frame is that of one which woke its receiver, and the
+ * rate is the device's word. Both err toward large blocks, and an object keeps its size for good.
+ */
+#define COLD_TRUST (1.0 / 16)
+
 /* A block costs a frame and its answer, each of them sent and received. */
 enum { FRAMES_PER_BLOCK = 4 };
 
@@ -56,10 +62,12 @@ struct fw_plan fw_engine_plan(const struct fw_stream *stream, const struct fw_ob
     struct fw_link_cost cost = {fw_engine_rate(stream), 1e-6, 1e-6, 1};
 
     if (peer) {
-        cost.overhead =
-            fmax(cost.overhead, FRAMES_PER_BLOCK * (double)peer->lanes[0]->channel.send_cost / 1e9);
+        double trust = stream->meter.seconds > 0 || length <= FW_MAX_INLINE ? 1 : COLD_TRUST;
+
+        cost.overhead = fmax(cost.overhead, trust * FRAMES_PER_BLOCK *
+                                                (double)peer->lanes[0]->channel.send_cost / 1e9);
         cost.rails = fw_rails_expected(peer);
-        cost.latency = (double)peer->lanes[0]->link.round_trip / 2e9;
+        cost.latency = sqrt(trust) * (double)peer->lanes[0]->link.round_trip / 2e9;
     }
     return fw_plan_choose(&wish, &load, &cost);
 }

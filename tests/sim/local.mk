@@ -17,3 +17,4 @@ tests_sim_sim_CPPFLAGS = $(AM_CPPFLAGS) -DLIBRARY='"$(abs_builddir)/tests/sim/.l
 tests_sim_sim_LDFLAGS = -no-install
 tests_sim_sim_LDADD = tests/sim/libfanwire_sim.la libfanwire.la -lm
 EXTRA_DIST += tests/sim/.clang-format tests/sim/scale.sh
+TESTS += tests/sim/sim tests/sim/scale.sh
