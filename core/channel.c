@@ -235,7 +235,7 @@ static bool post_frame(struct fw_lane *lane, struct fw_post *post, bool more)
         return false;
     }
     if (start) {
-        track_least(lane, &channel->send_cost, fw_now(&lane->context->env) - start);
+        track_least(lane, &lane->link.route.worker->send_cost, fw_now(&lane->context->env) - start);
         channel->probing = post;
         channel->probed_at = start;
     }

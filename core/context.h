@@ -46,6 +46,7 @@ struct fw_worker {
     struct fw_worker *next_open;
     struct fw_counters counters;
     uint64_t registrations;
+    uint64_t send_cost; /* nanoseconds to post a small frame */
 };
 
 /* Who drives progress, and who sleeps where. */

@@ -84,7 +84,6 @@ struct fw_channel {
     struct fw_inbox inbox;
     struct fw_post *signal; /* for FW_FRAME_SYNC and FW_FRAME_ACK */
     bool blocked, sync_due, ack_due, hurry;
-    uint64_t send_cost; /* nanoseconds to post a small frame */
     const struct fw_post *probing;
     uint64_t probed_at;
 };

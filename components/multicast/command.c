@@ -136,6 +136,8 @@ void fw_command_consider_loss(struct fw_stream *stream, const struct fw_peer *pe
     fw_fault_of_peer(&fault, peer);
     if (!peer->incarnation && is_said_to_have_left(stream, seat))
         fault.status = FANWIRE_ERR_PEER_LEFT;
+    if (peer->has_given_up && stream != stream->group->main)
+        fault.status = FANWIRE_ERR_UNREACHABLE;
     dismiss(stream, seat, &fault, 0, is_busy(stream));
     /* Then it is this member that has been frozen or cut off, and nothing that it sends arrives. */
     stream->command->forsaken |= peer->has_given_up;
@@ -528,7 +530,7 @@ void fw_command_stop(struct fw_stream *stream)
         bool watches = seat->calls || (peer && stream->fault.status != FANWIRE_ERR_CANCELLED);
 
         if (published && published->state == FANWIRE_MEMBER_LAGGING)
-            fw_tell_fault(stream, seat->id, FW_STOP, &fault);
+            fw_tell_stop_in_order(stream, seat->id, &fault);
         if (fw_seat_is_live(seat) && watches)
             fw_tell_stop(fw_peer_get(stream->context, seat->id), &name, 0, &fault);
     }

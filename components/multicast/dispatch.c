@@ -313,7 +313,7 @@ bool fw_multicast_receive(struct fw_peer *peer, struct fw_reader *head, struct f
     mail.name.nonce = fw_read32(head);
     mail.name.epoch = fw_read32(head);
     if (head->bad || mail.kind >= FW_LETTER ||
-        (aside && mail.kind != FW_REPORT && mail.kind != FW_STOP))
+        (aside && mail.kind != FW_REPORT && mail.kind != FW_STOP && mail.kind != FW_DOUBT))
         return false;
     if (!(good = deliver(&mail)))
         fw_log(&peer->context->env, FANWIRE_LOG_DEBUG,

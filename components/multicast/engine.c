@@ -15,10 +15,13 @@
 #define ASSUMED_RATE 1.25e9
 
 /*
- * Until blocks have flowed, the cost of a frame is that of one which woke its receiver, and the
- * rate is the device's word. Both err toward large blocks, and an object keeps its size for good.
+ * Until blocks have flowed, the rate is the device's word and the costs are those of a few frames
+ * that had to wake their receivers, or were preempted. All of that errs toward large blocks, and an
+ * object keeps its block size for good; so only a share of those costs is believed.
  */
-#define COLD_TRUST (1.0 / 16)
+#define COLD_OVERHEAD (1.0 / 16)
+#define COLD_LATENCY (1.0 / 4)
+#define MOST_COLD_OVERHEAD 20e-6
 
 /* A block costs a frame and its answer, each of them sent and received. */
 enum { FRAMES_PER_BLOCK = 4 };
@@ -61,13 +64,17 @@ struct fw_plan fw_engine_plan(const struct fw_stream *stream, const struct fw_ob
                            top == FW_BETWEEN_HOSTS && stream->layout.largest_host > 1};
     struct fw_link_cost cost = {fw_engine_rate(stream), 1e-6, 1e-6, 1};
 
-    if (peer) {
-        double trust = stream->meter.seconds > 0 || length <= FW_MAX_INLINE ? 1 : COLD_TRUST;
+    if (peer && peer->lanes[0]->link.route.worker) {
+        const struct fw_link *link = &peer->lanes[0]->link;
+        double overhead = FRAMES_PER_BLOCK * (double)link->route.worker->send_cost / 1e9;
 
-        cost.overhead = fmax(cost.overhead, trust * FRAMES_PER_BLOCK *
-                                                (double)peer->lanes[0]->channel.send_cost / 1e9);
         cost.rails = fw_rails_expected(peer);
-        cost.latency = sqrt(trust) * (double)peer->lanes[0]->link.round_trip / 2e9;
+        cost.latency = (double)link->round_trip / 2e9;
+        if (stream->meter.seconds == 0 && length > FW_MAX_INLINE) {
+            overhead = fmin(overhead * COLD_OVERHEAD, MOST_COLD_OVERHEAD);
+            cost.latency *= COLD_LATENCY;
+        }
+        cost.overhead = fmax(cost.overhead, overhead);
     }
     return fw_plan_choose(&wish, &load, &cost);
 }

@@ -12,6 +12,7 @@ static void tell_of_failure(struct fw_stream *stream, const struct fw_fault *fau
 
     if (strict || stream == group->main || stream->command ||
         (group->main->fault.status && fault->suspect != group->main->sender &&
+         fault->status != FANWIRE_ERR_UNREACHABLE &&
          fw_seat_is_live(fw_lineup_find(&group->main->lineup, stream->sender))))
         fw_news_of_failure(stream->group, fault, nonce);
     if (strict)
@@ -83,6 +84,8 @@ static void vouch_for_all(struct fw_stream *stream)
             continue;
         if (peer && peer->status)
             fw_peer_renew(stream->context, seat->id, seat->incarnation);
+        else if (peer && !peer->incarnation && seat->joined) /* we may be calling its predecessor */
+            fw_control_renew(stream->context->control, seat->id, seat->incarnation);
         if (!stream->epoch || seat->joined)
             fw_control_vouch(stream->context->control, &seat->id, 1);
     }

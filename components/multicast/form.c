@@ -313,6 +313,7 @@ fanwire_status fw_form_start(fanwire_group *group, const uint32_t *members, size
 {
     fanwire_context *context = group->context;
     struct fw_forming *forming = calloc(1, sizeof(*forming));
+    uint64_t start = fw_number(&context->env, FW_OPTION_START_TIMEOUT);
     fanwire_status status;
 
     if (!forming)
@@ -328,9 +329,10 @@ fanwire_status fw_form_start(fanwire_group *group, const uint32_t *members, size
         return FANWIRE_OK;
     }
     /* A parent that never greets us may know nothing of a group that is running all the same. */
-    fw_timer_start(
-        context, &forming->timer,
-        fw_number(&context->env, is_root(forming) ? FW_OPTION_START_TIMEOUT : FW_OPTION_TIMEOUT));
+    fw_timer_start(context, &forming->timer,
+                   is_root(forming)
+                       ? start
+                       : fw_min(fw_number(&context->env, FW_OPTION_TIMEOUT), start / GRACE_SHARE));
     for (unsigned i = 0; i < forming->neighbour_count; i++)
         write_to(group, forming->neighbours[i].id, FW_HELLO);
     count_card(forming);
@@ -364,9 +366,9 @@ static void abandon(struct fw_forming *forming, const struct fw_fault *fault)
 {
     fanwire_group *group = forming->group;
     fanwire_context *context = group->context;
-    bool root_died = group->main->stop == FW_STOP_SENDER_LOST && fault->status != FANWIRE_ERR_AUTH;
-    bool verdict = is_root(forming) || group->main->stop == FW_STOP_ORDERED ||
-                   (root_died && fault->status == FANWIRE_ERR_TIMEOUT);
+    bool root_died = group->main->stop == FW_STOP_SENDER_LOST &&
+                     fault->status != FANWIRE_ERR_AUTH && fault->status != FANWIRE_ERR_TIMEOUT;
+    bool verdict = is_root(forming) || group->main->stop == FW_STOP_ORDERED;
 
     for (unsigned i = 0; i < forming->neighbour_count; i++) {
         if (verdict)

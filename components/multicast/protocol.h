@@ -17,7 +17,7 @@ enum fw_message {
     FW_REPORT,   /* to the sender, aside; or to a neighbour, to pass on */
     FW_STOP,     /* from the sender, down the tree or aside */
     FW_BYE,      /* to a child: we are no longer your parent */
-    FW_DOUBT,    /* down the tree: the sender seems to be gone */
+    FW_DOUBT,    /* down the tree, aside: the sender seems to be gone */
     FW_CLAIM,    /* to a host's leader: what we want of an object */
     FW_SLOT,     /* from it: a slot of its ring is full */
     FW_TAKEN,    /* to it */
@@ -54,9 +54,8 @@ void fw_tell_destination(const struct fw_object *object, uint32_t to, enum fw_me
 /* FW_DONE, FW_GONE, FW_SKIP, FW_PING or FW_BYE; or FW_REFER or FW_TAKEN, which use `member`. */
 void fw_tell(struct fw_stream *stream, uint32_t to, enum fw_message kind, uint64_t id,
              uint32_t member);
+void fw_tell_stop_in_order(struct fw_stream *stream, uint32_t to, const struct fw_fault *fault);
 /* FW_STOP or FW_DOUBT. */
-void fw_tell_fault(struct fw_stream *stream, uint32_t to, enum fw_message kind,
-                   const struct fw_fault *fault);
 void fw_tell_children(struct fw_stream *stream, enum fw_message kind, const struct fw_fault *fault);
 void fw_tell_claim(const struct fw_object *object, uint32_t claim);
 void fw_tell_slot(struct fw_stream *stream, uint32_t to, const struct fw_slot *slot);

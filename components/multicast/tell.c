@@ -132,20 +132,32 @@ void fw_tell_gone(struct fw_peer *peer, const struct fw_stream_name *name, uint6
     post_id(peer, name, FW_GONE, id, 0);
 }
 
-void fw_tell_fault(struct fw_stream *stream, uint32_t to, enum fw_message kind,
-                   const struct fw_fault *fault)
+void fw_tell_stop_in_order(struct fw_stream *stream, uint32_t to, const struct fw_fault *fault)
 {
     struct fw_writer head = FW_WRITER(FW_MAX_HEAD), body = FW_WRITER(FW_FAULT_SIZE);
 
-    begin(&head, kind, stream);
+    begin(&head, FW_STOP, stream);
     fw_fault_write(&body, fault);
     post(any_peer(stream, to), &head, body.bytes, body.length);
+}
+
+static void tell_doubt(struct fw_stream *stream, uint32_t to, const struct fw_fault *fault)
+{
+    struct fw_writer out = FW_WRITER(FW_MAX_HEAD + FW_FAULT_SIZE);
+    struct fw_stream_name name = fw_stream_name(stream);
+    struct fw_peer *peer = any_peer(stream, to);
+
+    begin_aside(&out, FW_DOUBT, &name);
+    fw_fault_write(&out, fault);
+    if (peer)
+        fw_send_aside(peer, &out);
 }
 
 void fw_tell_children(struct fw_stream *stream, enum fw_message kind, const struct fw_fault *fault)
 {
     for (unsigned i = 0; i < stream->layout.child_count; i++)
-        fw_tell_fault(stream, stream->children[i].id, kind, fault);
+        (kind == FW_DOUBT ? tell_doubt : fw_tell_stop_in_order)(stream, stream->children[i].id,
+                                                                fault);
 }
 
 void fw_tell_stop(struct fw_peer *peer, const struct fw_stream_name *name, uint32_t addressee,

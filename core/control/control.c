@@ -361,6 +361,8 @@ void fw_control_renew(struct fw_control *control, uint32_t id, uint64_t incarnat
         member->incarnation != incarnation) {
         member->state = MEMBER_IDLE;
         member->left = false;
+    } else if (member) {
+        member_expect(member, incarnation);
     }
     pthread_mutex_unlock(&control->lock);
 }

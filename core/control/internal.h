@@ -94,8 +94,10 @@ struct member {
     LIST_HEAD(, connection) calls;
     uint64_t wanted_at, call_at, backoff;
     unsigned failed_rounds;
-    bool started;   /* so that if it does not answer, it is dead rather than late */
-    bool asked_for; /* by the rest of the library */
+    bool started;      /* so that if it does not answer, it is dead rather than late */
+    bool asked_for;    /* by the rest of the library */
+    uint64_t expected; /* the incarnation of which we have last heard */
+    bool outdated;     /* this round's calls may be waiting for an earlier one */
     bool timed_out, warned;
     fanwire_status verdict; /* of this round's calls, if none succeeds */
     char *reason;           /* of the last call that failed */
@@ -219,6 +221,7 @@ fanwire_status member_set_addresses(struct fw_control *control, uint32_t id, con
 void member_want(struct fw_control *control, struct member *member);
 void member_call_failed(struct fw_control *control, struct member *member, fanwire_status status,
                         const char *reason);
+void member_expect(struct member *member, uint64_t incarnation);
 void member_drop_calls(struct member *member);
 void member_remember(struct member *member, const char *reason);
 void member_up(struct member *member, struct connection *connection,

@@ -72,6 +72,12 @@ static void call_soon(struct fw_control *control, struct member *member)
     control_wake_at(control, 0);
 }
 
+void member_expect(struct member *member, uint64_t incarnation)
+{
+    member->outdated |= member->expected != incarnation;
+    member->expected = incarnation;
+}
+
 fanwire_status member_set_addresses(struct fw_control *control, uint32_t id, const char *addresses,
                                     uint64_t listed)
 {
@@ -89,6 +95,7 @@ fanwire_status member_set_addresses(struct fw_control *control, uint32_t id, con
     member->addresses = copy;
     member->listed = listed;
     member->started = listed;
+    member_expect(member, listed);
     if (member->state == MEMBER_WANTED)
         call_soon(control, member);
     return FANWIRE_OK;
@@ -160,7 +167,9 @@ static void end_round(struct fw_control *control, struct member *member)
     const char *reason = member->reason ? member->reason : "out of memory";
     uint64_t now = fw_now(control->env);
 
-    if (is_final(member->verdict)) {
+    if (member->outdated) {
+        call_soon(control, member);
+    } else if (is_final(member->verdict)) {
         member_down(control, member, member->verdict, "%s at %s cannot be used: %s",
                     member_name(member).text, member->addresses, reason);
     } else if (fw_is_guest(member->id) && member->seeks == FANWIRE_NOBODY) {
@@ -204,7 +213,7 @@ static void start_round(struct fw_control *control, struct member *member)
     fanwire_status status = FANWIRE_OK;
 
     member->verdict = FANWIRE_OK;
-    member->timed_out = false;
+    member->timed_out = member->outdated = false;
     snprintf(list, sizeof(list), "%s", member->addresses);
     while ((address = strsep(&rest, "+")))
         status = connection_call(control, member, address);

@@ -33,6 +33,14 @@ static bool is_cut_off(const struct seat *seat)
     return false;
 }
 
+static bool has_casualties(void)
+{
+    FOR_MEMBERS (member)
+        if (member->process->dead || is_at_risk(member->seat))
+            return true;
+    return false;
+}
+
 static bool is_in_trouble(const struct member *member)
 {
     return member->process->dead || member->leaving || is_at_risk(member->seat);
@@ -156,8 +164,8 @@ void check_report(struct member *member, const struct fanwire_result *result)
             sim_fail("the group is said to stop, for no reason");
         return;
     }
-    /* One that comes after the root has gone cannot tell how it went. */
-    if (seat == run.seats && ROOT->leaving && !member->formed)
+    /* One that comes after the root has gone, or loses its relay then, cannot tell how it went. */
+    if (seat == run.seats && ROOT->leaving && (!member->formed || has_casualties()))
         return;
     possible = possible_failures(seat);
     count = ++member->reports[seat - run.seats];

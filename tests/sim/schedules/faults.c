@@ -122,6 +122,9 @@ static void undo(struct sim_timer *timer)
         sim.hosts[fault->seat->host].unplugged--;
         sim_rewire();
     }
+    if ((fault->kind == FREEZE || fault->kind == UNPLUG) && fault->seat->host == run.seats->host &&
+        !ROOT->process->dead)
+        sim_timer_stop(&run.root_deadline);
     run.healing--;
     run.active_at = sim.now;
 }
