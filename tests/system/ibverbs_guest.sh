@@ -87,6 +87,11 @@ test_library_faults() {
     FANWIRE_TIMEOUT=3s passes faults
 }
 
+test_library_survivors() {
+    FANWIRE_TIMEOUT=3s passes survivors
+    passes sharing
+}
+
 test_library_regions_and_endpoints() {
     local name
     for name in lists regions buffers drain streams endpoints connector members; do

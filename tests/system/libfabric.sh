@@ -89,7 +89,8 @@ test_cast() {
 # These check for themselves that no other transport carried anything; FI_PROVIDER leaves one device.
 test_library() {
     local name
-    for name in access multicast faults lists regions buffers drain streams endpoints connector members; do
+    for name in access multicast faults lists regions buffers drain streams endpoints connector members \
+        sharing survivors; do
         FI_PROVIDER=tcp warm "$top_builddir/tests/system/.libs/$name"
         says '^On libfabric'
     done

@@ -16,6 +16,7 @@ static const char usage[] =
     "checks every byte after every run.\n"
     "\n"
     "  mcast    from the send until rank 0 knows that every member holds the object\n"
+    "  view     the same with shared delivery: the members of a host look at one copy\n"
     "  barrier  of all members\n"
     "  put, get by rank 0 on rank 1's region, many at once\n"
     "  send     a stream of messages from rank 0 to rank 1\n"
@@ -24,13 +25,13 @@ static const char usage[] =
     "  -s, --sizes LIST  such as 1MiB,16MiB; A-B stands for A, 4A, 16A, ... B\n"
     "  -n, --runs N      timed runs of each size (default 5, and more of short ones)\n"
     "  -w, --warmup N    untimed runs before them (default 1)\n"
-    "      --allocate    use memory from fanwire_region_allocate instead of malloc\n"
+    "      --allocate    use the library's memory instead of malloc\n"
     "      --json        print JSON instead of a table\n"
     "\n"
     "CPU is the processor time of one operation, added up over all members.\n";
 
-static const struct perf_test *const tests[] = {&perf_mcast, &perf_barrier, &perf_put,
-                                                &perf_get,   &perf_send,    &perf_ping};
+static const struct perf_test *const tests[] = {&perf_mcast, &perf_view, &perf_barrier, &perf_put,
+                                                &perf_get,   &perf_send, &perf_ping};
 
 enum { MAX_SIZES = 256, MAX_RUNS = 1000000, MAX_COUNT = 10000, RUN_BYTES = 64 << 20 };
 
@@ -39,7 +40,7 @@ struct harness {
     const struct perf_test *test;
     uint64_t sizes[MAX_SIZES], largest;
     unsigned size_count, runs, warmup;
-    bool as_json, allocate;
+    bool as_json;
     atomic_bool reporting; /* messages are reports now, and not the test's */
     uint64_t serial;       /* of the run, which gives its pattern */
 
@@ -142,6 +143,8 @@ static bool run_once(struct harness *harness, size_t length, double *seconds, do
     double start, cpu_start;
 
     harness->serial++;
+    if (harness->test->prepare && !harness->test->prepare(job, length))
+        return failed();
     if (job->rank == harness->test->source)
         fill(job->buffer, length, harness->serial);
     if (fanwire_barrier(job->context, NULL, 0))
@@ -280,13 +283,13 @@ static bool make_buffer(struct harness *harness, void **plain)
     struct iovec range = {NULL, harness->largest + sizeof(uint64_t)};
     unsigned rights = FANWIRE_READ | FANWIRE_WRITE;
 
-    if (!harness->allocate && !(range.iov_base = *plain = malloc(range.iov_len))) {
+    if (!job->allocate && !(range.iov_base = *plain = malloc(range.iov_len))) {
         cli_error("cannot allocate %s", cli_bytes((double)range.iov_len).text);
         return false;
     }
-    if (harness->allocate ? fanwire_region_allocate(job->context, range.iov_len, rights,
-                                                    &range.iov_base, &job->region)
-                          : fanwire_region_register(job->context, &range, 1, rights, &job->region))
+    if (job->allocate ? fanwire_region_allocate(job->context, range.iov_len, rights,
+                                                &range.iov_base, &job->region)
+                      : fanwire_region_register(job->context, &range, 1, rights, &job->region))
         return failed();
     job->buffer =
         memset(range.iov_base, 0xff, range.iov_len); /* page faults are not what is measured */
@@ -350,7 +353,7 @@ int cli_perf(int argc, char **argv)
             return 0;
         }
         harness.as_json |= option == 'j';
-        harness.allocate |= option == 'a';
+        harness.job.allocate |= option == 'a';
         if (option == '?' || (option == 's' && !parse_sizes(&harness, optarg)) ||
             (option == 'n' && !cli_number("--runs", optarg, 1, MAX_RUNS, &harness.runs)) ||
             (option == 'w' && !cli_number("--warmup", optarg, 0, MAX_RUNS, &harness.warmup)))

@@ -11,6 +11,7 @@ struct perf_job {
     uint32_t rank, size;
     uint8_t *buffer; /* the source's is full of the pattern, which the others' must end up with */
     fanwire_region *region; /* of the buffer */
+    bool allocate;          /* memory is to be the library's */
 };
 
 /* Calls that return false have left their reason in fanwire_last_error. */
@@ -25,13 +26,16 @@ struct perf_test {
     bool (*run)(struct perf_job *job, size_t length, unsigned count);
     /* The rest may be NULL. */
     bool (*set_up)(struct perf_job *job);
+    /* Before each run. Like `run`, it may put other memory in place of the buffer. */
+    bool (*prepare)(struct perf_job *job, size_t length);
     /* Gets what the others send during set-up and runs. */
     void (*message)(struct perf_job *job, const void *data, size_t length);
     /* At rank 0: adds what is worth knowing about the last run to a result. */
     void (*describe)(json_t *result);
 };
 
-extern const struct perf_test perf_mcast, perf_barrier, perf_put, perf_get, perf_send, perf_ping;
+extern const struct perf_test perf_mcast, perf_view, perf_barrier, perf_put, perf_get, perf_send,
+    perf_ping;
 
 /* report.c */
 /* What this member has sent so far, by transport and device. */
