@@ -337,6 +337,7 @@ void fw_link_synced(struct fw_lane *lane)
     lane->channel.ack_due |= is_active(lane) && lane->index;
     link->round_trip = fw_now(&lane->context->env) - link->started_at;
     lane->channel.sync_due = !is_active(lane);
+    lane->channel.hurry |= link->strikes > 0; /* only a confirmed frame clears them */
     FW_ADD(lane, connections, 1);
     if (lane->carrier != link->route.worker->device) {
         lane->carrier = link->route.worker->device;

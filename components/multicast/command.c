@@ -66,6 +66,15 @@ static void write_off(struct fw_stream *stream, const struct fw_seat *seat, uint
     }
 }
 
+static void turn_out(struct fw_stream *stream, struct fw_stream_name name, uint32_t id,
+                     uint32_t nonce)
+{
+    struct fw_fault fault;
+
+    fw_command_explain_dismissal(stream, id, &fault);
+    fw_tell_stop(fw_peer_get(stream->context, id), &name, nonce, &fault);
+}
+
 static void dismiss(struct fw_stream *stream, struct fw_seat *seat, const struct fw_fault *fault,
                     uint64_t done, bool urgent)
 {
@@ -81,8 +90,8 @@ static void dismiss(struct fw_stream *stream, struct fw_seat *seat, const struct
     write_off(
         stream, seat,
         fw_max(fw_min(done, stream->command->begun), laggard ? laggard->done : stream->settled));
-    if (laggard && seat->state == FANWIRE_MEMBER_FAILED) /* no parent in the tree will say so */
-        fw_tell(stream, seat->id, FW_BYE, 0, 0);
+    if ((laggard || seat->calls) && seat->state == FANWIRE_MEMBER_FAILED) /* it has no parent */
+        turn_out(stream, fw_stream_name(stream), seat->id, seat->nonce);
     if (laggard)
         fw_laggard_free(stream, laggard);
     stream->command->live--;
@@ -274,7 +283,6 @@ void fw_command_hear(struct fw_stream *stream, uint32_t from, const struct fw_re
     struct fw_seat *accuser = fw_lineup_find(&command->draft, from);
     struct fw_seat *seat = fw_lineup_find(&command->draft, report->suspect);
     struct fw_stream_name name = fw_stream_name(stream);
-    struct fw_fault fault;
 
     if (report->kind == FW_REPORT_QUIT) {
         hear_quit(stream, report);
@@ -284,8 +292,7 @@ void fw_command_hear(struct fw_stream *stream, uint32_t from, const struct fw_re
             return; /* it has joined, and the root has yet to tell us */
         if (!report->epoch)
             name = (struct fw_stream_name){name.number, name.sender, 0, stream->group->main->nonce};
-        fw_command_explain_dismissal(stream, from, &fault);
-        fw_tell_stop(fw_peer_get(stream->context, from), &name, report->nonce, &fault);
+        turn_out(stream, name, from, report->nonce);
     } else {
         accuser->calls |= from != stream->sender;
         if (report->kind == FW_REPORT_ORPHAN || report->suspect == stream->sender)

@@ -212,7 +212,8 @@ void fw_epoch_orphan(struct fw_stream *stream, const struct fw_fault *doubt)
     if (!doubt || stream->doubt || !(stream->doubt = malloc(sizeof(*doubt))))
         return;
     *stream->doubt = *doubt;
-    watch->doubted_at = watch->ticks;
+    watch->doubt_ends_at = fw_now(&stream->context->env) +
+                           fw_number(&stream->context->env, FW_OPTION_TIMEOUT) / GRACE_SHARE;
     fw_tell_children(stream, FW_DOUBT, doubt);
     watch->orphaned_at = watch->ticks;
     watch->calling = true;
@@ -232,9 +233,8 @@ void fw_epoch_tick(struct fw_stream *stream)
         watch->calling = true;
         fw_stream_report(stream, FW_REPORT_ORPHAN, stream->sender, FANWIRE_OK);
     }
-    if (fw_watch_passed(stream, watch->doubted_at,
-                        fw_number(env, FW_OPTION_TIMEOUT) / GRACE_SHARE)) {
-        watch->doubted_at = 0;
+    if (watch->doubt_ends_at && fw_now(env) >= watch->doubt_ends_at) {
+        watch->doubt_ends_at = 0;
         if ((sender = fw_stream_peer(stream, stream->sender)) && !sender->incarnation)
             fw_stream_stop(stream, FW_STOP_SENDER_LOST, stream->doubt);
     }

@@ -72,10 +72,11 @@ struct fw_watch {
     uint64_t ticks, due_at;
     struct fw_idmap edges;
     SLIST_HEAD(, fw_edge) edge_list;
-    bool starving;   /* nothing has arrived since the last tick */
-    uint32_t filled; /* slots of the ring, by then */
-    uint64_t orphaned_at, doubted_at, leaving_at, fed_at; /* ticks; 0 for not */
-    bool calling;                                         /* as an orphan, we watch the sender */
+    bool starving;                            /* nothing has arrived since the last tick */
+    uint32_t filled;                          /* slots of the ring, by then */
+    uint64_t orphaned_at, leaving_at, fed_at; /* ticks; 0 for not */
+    uint64_t doubt_ends_at;                   /* a time */
+    bool calling;                             /* as an orphan, we watch the sender */
 
     struct fw_flow in, out, probe;
     uint32_t last_target;

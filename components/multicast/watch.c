@@ -237,7 +237,7 @@ static bool has_work(const struct fw_stream *stream)
     if (stream->fault.status)
         return !TAILQ_EMPTY(&stream->busy_puts);
     return !TAILQ_EMPTY(&stream->busy_puts) || (watch->orphaned_at && !watch->calling) ||
-           watch->doubted_at || watch->leaving_at ||
+           watch->doubt_ends_at || watch->leaving_at ||
            (stream->epoch &&
             (stream->command ? stream->finished : stream->reported) < stream->next);
 }
@@ -261,7 +261,7 @@ void fw_watch_reset(struct fw_stream *stream)
     watch->edges.root = NULL;
     SLIST_INIT(&watch->edge_list);
     fw_pace_forget(stream);
-    watch->orphaned_at = watch->doubted_at = 0;
+    watch->orphaned_at = watch->doubt_ends_at = 0;
     watch->calling = false;
     free(stream->doubt);
     stream->doubt = NULL;

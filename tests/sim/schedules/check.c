@@ -56,8 +56,8 @@ static unsigned possible_failures(const struct seat *seat)
         count = 1;
     FOR_MEMBERS (member)
         if (member->seat == seat)
-            count += member->process->dead || member->left_unformed || is_at_risk(seat) ||
-                     (member->status && !member->formed);
+            count += is_at_risk(seat) + (member->process->dead || member->left_unformed ||
+                                         (member->status && !member->formed));
     return count;
 }
 
