@@ -6,7 +6,7 @@ bin_fanwire_SOURCES = contrib/cli/cli.c contrib/cli/cli.h contrib/cli/info.c con
 bin_fanwire_CPPFLAGS = $(AM_CPPFLAGS) $(JANSSON_CFLAGS)
 bin_fanwire_LDADD = contrib/cli/libcast.la libfanwire.la $(JANSSON_LIBS)
 EXTRA_DIST += contrib/bootstrap contrib/bench/multicast contrib/bench/pair contrib/bench/mpi_bcast.c
-EXTRA_DIST += contrib/bench/hosts.bash contrib/bench/stamps.c contrib/bench/trouble
+EXTRA_DIST += contrib/bench/hosts.bash contrib/bench/trouble
 EXTRA_DIST += contrib/examples/multicast.c
 
 check_PROGRAMS += contrib/examples/checkpoint contrib/examples/client_server \
@@ -15,3 +15,7 @@ contrib_examples_checkpoint_LDADD = libfanwire.la
 contrib_examples_client_server_LDADD = libfanwire.la
 contrib_examples_event_loop_LDADD = libfanwire.la
 contrib_examples_exchange_LDADD = libfanwire.la
+
+check_PROGRAMS += contrib/bench/stamps
+contrib_bench_stamps_LDADD = libfanwire.la
+contrib_bench_stamps_LDFLAGS = -no-install

@@ -4,6 +4,7 @@
 . "${top_srcdir:?}/tests/system/check.bash"
 ((EUID == 0)) || { echo "making hosts needs root"; exit 77; }
 cluster=$top_srcdir/tests/tools/cluster
+stamps=$top_builddir/contrib/bench/stamps
 export CLUSTER=hosts$$
 unset FANWIRE_DEVICES
 trap '"$cluster" down; rm -rf "$work"' EXIT
@@ -31,14 +32,59 @@ test_each_byte_enters_a_host_once_however_ranks_are_placed() {
     done
 }
 
-test_an_unplugged_host_is_named_by_the_others() {
-    succeeds "$cluster" up 4 50mbit
+# in_mid_object HOST COMMAND...: runs it in the background, once a megabyte has reached that host.
+in_mid_object() {
     {
-        while (($(counter 2 eth0 rx) < 1000000)); do sleep 0.05; done
-        "$cluster" link 2 down
+        while (($(counter "$1" eth0 rx) < 1000000)); do sleep 0.05; done
+        "${@:2}"
     } &
+}
+
+# finished RANK...: just these have had the object, which they have checked.
+finished() {
+    [[ $(grep -oP '"rank": \K\d+' out | sort -n | xargs) == "$*" ]] || fail "not $*: $(<out)"
+}
+
+test_survivors_finish_without_an_unplugged_relay_and_without_starting_over() {
+    local size=$((6 << 20))
+    succeeds "$cluster" up 5 30mbit
+    in_mid_object 4 "$cluster" link 2 down
+    FANWIRE_TIMEOUT=2s FANWIRE_LOG=info FANWIRE_ALGORITHM=chain FANWIRE_BLOCK_SIZE=32k \
+        fails_with 1 "$cluster" job '0 1 2 3 4' "$stamps" $size 1
+    finished 0 1 3 4
+    says 'fanwire 0: .*member 2 (is frozen or cut off|has died or cannot be reached)'
+    for host in 1 3 4; do between "$(counter $host eth0 rx)" $size $((size + 900000)); done
+}
+
+test_all_fail_when_the_sender_is_unplugged() {
+    succeeds "$cluster" up 4 50mbit
+    in_mid_object 3 "$cluster" link 0 down
     FANWIRE_TIMEOUT=1s fails_with 1 "$cluster" job '0 1 2 3' fanwire perf mcast -s 64MiB
-    for rank in 0 1 3; do says "rank $rank: .*member 2 is frozen or cut off"; done
+    for rank in 1 2 3; do says "rank $rank: .*member 0 (is frozen or cut off|has died)"; done
+}
+
+test_a_broken_link_between_two_live_members_is_routed_around() {
+    succeeds "$cluster" up 5 50mbit
+    in_mid_object 3 "$cluster" exec 2 ip route add blackhole 198.18.0.4
+    FANWIRE_TIMEOUT=2s FANWIRE_LOG=info FANWIRE_ALGORITHM=chain \
+        succeeds "$cluster" job '0 1 2 3 4' "$stamps" 6MiB 1
+    finished 0 1 2 3 4
+    says 'member [23] (cannot reach|gets no answer from) member [23]'
+}
+
+# It is made fast again only when the others have finished.
+test_a_host_with_a_slow_link_is_served_apart() {
+    succeeds "$cluster" up 5 200mbit
+    succeeds "$cluster" rate 2 4mbit
+    {
+        until (($(grep -c '"rank"' out) >= 3)); do sleep 0.05; done
+        counter 2 eth0 rx >by_then
+        "$cluster" rate 2 200mbit
+    } &
+    FANWIRE_LOG=info succeeds "$cluster" job '0 1 2 3 4' "$stamps" 32MiB 1
+    finished 0 1 2 3 4
+    says 'member . (has a slow link to|gets no answer from) member 2'
+    between "$(<by_then)" 0 $((16 << 20))
 }
 
 test_a_saturated_link_is_not_a_dead_one() {

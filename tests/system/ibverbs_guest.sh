@@ -191,6 +191,27 @@ test_bad_ports() {
     says 'one end uses IPv4 and the other IPv6'
 }
 
+# Members 1 and 2 are relays on rxe1, whose link goes down in mid-object. Only 2 has another way.
+test_a_link_that_goes_down() {
+    local before
+    before=$(packets rxe1)
+    trap 'ip link set net1 up; until (($(rdma link | grep -c ACTIVE) == 2)); do sleep 0.1; done' EXIT
+    {
+        while (($(packets rxe1) < before + 300)); do sleep 0.02; done
+        ip link set net1 down
+    } &
+    # shellcheck disable=SC2016
+    FANWIRE_TRANSPORTS=ibverbs,tcp FANWIRE_TIMEOUT=5s FANWIRE_LOG=info FANWIRE_ALGORITHM=chain \
+        FANWIRE_BLOCK_SIZE=128k FANWIRE_IBVERBS_ACK_TIMEOUT=100ms \
+        succeeds "${members[@]}" FANWIRE_DEVICES "rxe0,lo rxe1,lo rxe1,lo rxe0,lo" sh -c '
+            [ $FANWIRE_RANK != 1 ] || FANWIRE_TRANSPORTS=ibverbs
+            "$0" 16MiB 1 || echo "$FANWIRE_RANK gave up"' "$top_builddir/contrib/bench/stamps"
+    for rank in 0 2 3; do says "\"rank\": $rank"; done
+    says 'member 2: using tcp'
+    says '1 gave up'
+    never_says '[023] gave up|wrong data'
+}
+
 test_options() {
     FANWIRE_IBVERBS_GID_INDEX=1 FANWIRE_IBVERBS_SERVICE_LEVEL=3 FANWIRE_IBVERBS_TRAFFIC_CLASS=106 \
         mcast 1MiB fanwire run -n 2 --
