@@ -32,6 +32,7 @@ AS_IF([test "$enable_sanitizers" != no],
     [AC_SUBST([SANITIZE],
         ["-fsanitize=$enable_sanitizers -fno-sanitize-recover=all -fno-omit-frame-pointer"])])
 # The only fences order memory between processes, which ThreadSanitizer does not see in any case.
+AM_CONDITIONAL([SANITIZED], [test "$enable_sanitizers" != no])
 AS_CASE([$enable_sanitizers], [*thread*], [SANITIZE="$SANITIZE -Wno-unknown-warning-option -Wno-tsan"])
 
 AC_SEARCH_LIBS([dlopen], [dl])
