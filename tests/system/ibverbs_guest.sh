@@ -42,7 +42,7 @@ written() {
 }
 
 packets() {
-    cat "/sys/class/infiniband/$1/ports/1/hw_counters/rcvd_pkts"
+    echo "$(<"/sys/class/infiniband/$1/ports/1/hw_counters/rcvd_pkts")"
 }
 
 # on_both_rails COMMAND...: each device receives far more packets than connecting takes.
@@ -197,8 +197,9 @@ test_a_link_that_goes_down() {
     before=$(packets rxe1)
     trap 'ip link set net1 up; until (($(rdma link | grep -c ACTIVE) == 2)); do sleep 0.1; done' EXIT
     {
-        while (($(packets rxe1) < before + 300)); do sleep 0.02; done
-        ip link set net1 down
+        # Any other program would take longer to start than the object does to arrive.
+        while (($(packets rxe1) < before + 300)); do :; done
+        /boot/busybox ip link set net1 down
     } &
     # shellcheck disable=SC2016
     FANWIRE_TRANSPORTS=ibverbs,tcp FANWIRE_TIMEOUT=5s FANWIRE_LOG=info FANWIRE_ALGORITHM=chain \

@@ -56,8 +56,8 @@ static unsigned possible_failures(const struct seat *seat)
         count = 1;
     FOR_MEMBERS (member)
         if (member->seat == seat)
-            count += is_at_risk(seat) + (member->process->dead || member->left_unformed ||
-                                         (member->status && !member->formed));
+            count += member->process->dead || member->left_unformed || is_at_risk(seat) ||
+                     (member->status && !member->formed);
     return count;
 }
 
@@ -167,7 +167,14 @@ void check_report(struct member *member, const struct fanwire_result *result)
     /* One that comes after the root has gone, or loses its relay then, cannot tell how it went. */
     if (seat == run.seats && ROOT->leaving && (!member->formed || has_casualties()))
         return;
-    possible = possible_failures(seat);
+    /* Cut off while the group forms, it may still join, and then fail again. */
+    if (result->status == FANWIRE_ERR_TIMEOUT && is_at_risk(seat))
+        member->absentees |= 1U << (seat - run.seats);
+    possible = possible_failures(seat) + (member->absentees >> (seat - run.seats) & 1);
+    /* Another sender may call one that has closed, before the root's word of that reaches it. */
+    if (member != ROOT && member->seat->stream && seat->member && seat->member->leaving &&
+        !seat->member->context)
+        possible++;
     count = ++member->reports[seat - run.seats];
     if (!possible)
         sim_fail("member %u is reported as failed, but it %s", seat->id,
@@ -263,6 +270,10 @@ const char *check_unfinished(const struct member *member)
 static const char *missing_object(struct member *member)
 {
     for (const struct stream *it = run.streams; it < run.streams + run.stream_count; it++) {
+        /* The root may have given it up before that sender ever spoke to it. */
+        if (member->first_seen[it - run.streams] == MAX_OBJECTS &&
+            may_lose_touch(member->seat, run.seats) && sender_of(it) != member)
+            continue;
         for (const struct object *object = it->objects; object < it->objects + it->sent; object++)
             if (copy_of(member, object)->state == UNSEEN && is_owed(member, object) &&
                 !may_be_skipped(object) && !may_lose_touch(member->seat, it->seat))

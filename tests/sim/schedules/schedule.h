@@ -98,6 +98,7 @@ struct member {
     struct copy copies[MAX_STREAMS][MAX_OBJECTS];
     size_t first_seen[MAX_STREAMS], next_offer[MAX_STREAMS], next_completion[MAX_STREAMS];
     unsigned reports[MAX_SEATS];
+    uint32_t absentees;   /* seats that it has heard did not appear */
     struct buffer *spent; /* whose region is to be freed */
 };
 
