@@ -66,6 +66,13 @@ static void write_off(struct fw_stream *stream, const struct fw_seat *seat, uint
     }
 }
 
+static bool has_no_parent(const struct fw_stream *stream, uint32_t id)
+{
+    const struct fw_seat *published = fw_lineup_find(&stream->lineup, id);
+
+    return published && published->state == FANWIRE_MEMBER_LAGGING;
+}
+
 static void turn_out(struct fw_stream *stream, struct fw_stream_name name, uint32_t id,
                      uint32_t nonce)
 {
@@ -90,7 +97,7 @@ static void dismiss(struct fw_stream *stream, struct fw_seat *seat, const struct
     write_off(
         stream, seat,
         fw_max(fw_min(done, stream->command->begun), laggard ? laggard->done : stream->settled));
-    if ((laggard || seat->calls) && seat->state == FANWIRE_MEMBER_FAILED) /* it has no parent */
+    if (seat->state == FANWIRE_MEMBER_FAILED && (seat->calls || has_no_parent(stream, seat->id)))
         turn_out(stream, fw_stream_name(stream), seat->id, seat->nonce);
     if (laggard)
         fw_laggard_free(stream, laggard);
@@ -531,12 +538,11 @@ void fw_command_stop(struct fw_stream *stream)
     fw_tell_children(stream, FW_STOP, &fault);
     for (uint32_t i = 1; i < draft->count; i++) {
         const struct fw_seat *seat = &draft->seats[i];
-        const struct fw_seat *published = fw_lineup_find(&stream->lineup, seat->id);
         const struct fw_peer *peer = fw_peer_find(stream->context, seat->id);
         /* Our goodbye could overtake the cause, and would pass for it. */
         bool watches = seat->calls || (peer && stream->fault.status != FANWIRE_ERR_CANCELLED);
 
-        if (published && published->state == FANWIRE_MEMBER_LAGGING)
+        if (has_no_parent(stream, seat->id))
             fw_tell_stop_in_order(stream, seat->id, &fault);
         if (fw_seat_is_live(seat) && watches)
             fw_tell_stop(fw_peer_get(stream->context, seat->id), &name, 0, &fault);

@@ -17,11 +17,16 @@ static bool may_lose_touch(const struct seat *a, const struct seat *b)
 /* It may be given up, though it lives: some sender may have been unable to reach it. */
 static bool is_at_risk(const struct seat *seat)
 {
-    for (size_t i = 0; i < run.stream_count && seat != run.seats; i++)
-        if (may_lose_touch(seat, run.streams[i].seat) &&
-            !(i && run.streams[i].seat->written_off &&
-              !seat->parted[run.streams[i].seat - run.seats]))
+    bool rootless = ROOT->process->dead || ROOT->leaving;
+
+    for (size_t i = 0; i < run.stream_count && seat != run.seats; i++) {
+        const struct seat *sender = run.streams[i].seat;
+        /* While there is a root, nobody takes the word of a sender that was itself away. */
+        bool believed = !i || rootless || !sender->written_off || seat->parted[sender - run.seats];
+
+        if (believed && may_lose_touch(seat, sender))
             return true;
+    }
     return false;
 }
 
@@ -270,10 +275,6 @@ const char *check_unfinished(const struct member *member)
 static const char *missing_object(struct member *member)
 {
     for (const struct stream *it = run.streams; it < run.streams + run.stream_count; it++) {
-        /* The root may have given it up before that sender ever spoke to it. */
-        if (member->first_seen[it - run.streams] == MAX_OBJECTS &&
-            may_lose_touch(member->seat, run.seats) && sender_of(it) != member)
-            continue;
         for (const struct object *object = it->objects; object < it->objects + it->sent; object++)
             if (copy_of(member, object)->state == UNSEEN && is_owed(member, object) &&
                 !may_be_skipped(object) && !may_lose_touch(member->seat, it->seat))
