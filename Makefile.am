@@ -30,6 +30,7 @@ include contrib/python/local.mk
 include tests/local.mk
 include tests/conformance/local.mk
 include tests/sim/local.mk
+include tests/launchers/local.mk
 
 # The library looks for plugins in fanwire/ beside itself, in the build tree too.
 all-local:

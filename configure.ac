@@ -55,6 +55,20 @@ FANWIRE_PLUGIN([libfabric], [WITH_LIBFABRIC],
 FANWIRE_PLUGIN([ucx], [WITH_UCX],
     [PKG_CHECK_MODULES([UCX], [ucx >= 1.13], [have=yes], [:])], [libucx-dev, 1.13 or later])
 
+# Only its headers: the library is loaded when a launcher calls for it.
+AC_ARG_WITH([pmix],
+    [AS_HELP_STRING([--with-pmix], [meet through PMIx under mpirun and srun @<:@default: if possible@:>@])],
+    [], [with_pmix=auto])
+have_pmix="no (--without-pmix)"
+AS_IF([test "$with_pmix" != no],
+    [PKG_CHECK_MODULES([PMIX], [pmix >= 3],
+        [have_pmix=yes
+         PKG_CHECK_VAR([PMIX_LIBDIR], [pmix], [libdir])
+         AC_SUBST([PMIX_CPPFLAGS],
+             ["$(echo " $PMIX_CFLAGS" | sed 's/ -I/ -isystem /g') -DPMIX_LIBDIR='\"$PMIX_LIBDIR\"'"])],
+        [have_pmix="no (needs libpmix-dev)"
+         AS_IF([test "$with_pmix" = yes], [AC_MSG_ERROR([--with-pmix needs libpmix-dev])])])])
+
 AC_CONFIG_FILES([Makefile core/fanwire.pc])
 AC_OUTPUT
 
@@ -63,5 +77,6 @@ cat <<SUMMARY
 Fanwire $PACKAGE_VERSION, to be installed in $prefix
   Plugins:
 $plugin_summary
+  PMIx:        $have_pmix
   Tests:       $have_cmocka
 SUMMARY

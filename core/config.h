@@ -13,6 +13,7 @@ enum fw_option {
     FW_OPTION_SIZE,
     FW_OPTION_ROOT,
     FW_OPTION_PEERS,
+    FW_OPTION_LAUNCHER,
     FW_OPTION_JOB,
     FW_OPTION_KEY,
     FW_OPTION_KEY_FILE,
@@ -46,7 +47,7 @@ extern const struct fanwire_option fw_options[FW_OPTION_COUNT + 1];
 struct fw_value {
     char *text; /* trimmed; NULL if it is unset and has no default */
     uint64_t number;
-    enum { FW_FROM_DEFAULT, FW_FROM_ENVIRONMENT, FW_FROM_CALLER } source;
+    enum { FW_FROM_DEFAULT, FW_FROM_LAUNCHER, FW_FROM_ENVIRONMENT, FW_FROM_CALLER } source;
 };
 
 struct fw_setting {

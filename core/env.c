@@ -29,6 +29,46 @@ static void real_sleep(void *user, int fd, int64_t timeout)
     ppoll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, timeout < 0 ? NULL : &limit, NULL);
 }
 
+static fanwire_status supply(struct fw_value *value, uint32_t number)
+{
+    if (value->text)
+        return FANWIRE_OK;
+    *value = (struct fw_value){.number = number, .source = FW_FROM_LAUNCHER};
+    if (asprintf(&value->text, "%u", number) >= 0)
+        return FANWIRE_OK;
+    value->text = NULL;
+    return fw_no_memory();
+}
+
+/* Lets the launcher say what the options leave open. A job of one has nothing to learn from it. */
+static fanwire_status ask_launcher(struct fw_env *env, const fanwire_config *config)
+{
+    struct fw_value *rank = &env->values[FW_OPTION_RANK], *size = &env->values[FW_OPTION_SIZE];
+    struct fw_value *choice = &env->values[FW_OPTION_LAUNCHER];
+    bool listed = fw_text(env, FW_OPTION_PEERS) || !TAILQ_EMPTY(&config->addresses);
+    bool can_meet = config->allgather || fw_text(env, FW_OPTION_ROOT);
+    bool complete = rank->text && (listed || (can_meet && size->text));
+    bool unasked = choice->source == FW_FROM_DEFAULT;
+    struct fw_launcher *launcher = &env->launcher;
+    fanwire_status status;
+
+    launcher->kind = FW_LAUNCHER_NONE;
+    if (complete || (size->text && size->number == 1) ||
+        (unasked && (config->ignore_environment || env->simulated)))
+        return FANWIRE_OK;
+    status = fw_launcher_detect(choice->number, launcher);
+    if (launcher->size == 1)
+        launcher->kind = FW_LAUNCHER_NONE;
+    if (status || launcher->kind == FW_LAUNCHER_NONE)
+        return status;
+    free(choice->text);
+    if (!(choice->text = strdup(launcher->name)))
+        return fw_no_memory();
+    if ((status = supply(rank, launcher->rank)) || !launcher->size)
+        return status;
+    return supply(size, launcher->size);
+}
+
 fanwire_status fw_env_init(struct fw_env *env, const fanwire_config *config)
 {
     static const struct fanwire_platform real = {sizeof(real), NULL,       real_now,
@@ -47,7 +87,7 @@ fanwire_status fw_env_init(struct fw_env *env, const fanwire_config *config)
         env->log_level = (int)fw_number(env, FW_OPTION_LOG);
     else
         env->log_level = env->log ? FANWIRE_LOG_WARN : -1;
-    return FANWIRE_OK;
+    return ask_launcher(env, config);
 }
 
 void fw_env_free(struct fw_env *env)

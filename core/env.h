@@ -3,6 +3,7 @@
 #define FW_ENV_H
 
 #include "config.h"
+#include "launcher/launcher.h"
 
 #include <pthread.h>
 
@@ -13,6 +14,7 @@ struct fw_env {
     void *log_user;
     int log_level; /* -1 for silence */
     struct fw_value *values;
+    struct fw_launcher launcher;
 };
 
 /* Call fw_env_free even after an error. */

@@ -6,7 +6,7 @@ EXTRA_DIST += core/fanwire.map
 
 # Unit tests link the internals; everything else links libfanwire.la.
 noinst_LTLIBRARIES += core/libcore.la
-core_libcore_la_CPPFLAGS = $(AM_CPPFLAGS) $(SODIUM_CFLAGS) $(HWLOC_CFLAGS)
+core_libcore_la_CPPFLAGS = $(AM_CPPFLAGS) $(PMIX_CPPFLAGS) $(SODIUM_CFLAGS) $(HWLOC_CFLAGS)
 core_libcore_la_LIBADD = $(SODIUM_LIBS) $(HWLOC_LIBS)
 core_libcore_la_SOURCES = core/access.c core/base.c core/base.h core/bell.c core/bell.h \
 	core/catalog.c core/catalog.h core/channel.c core/component.h core/config.c core/config.h \
@@ -21,6 +21,8 @@ core_libcore_la_SOURCES = core/access.c core/base.c core/base.h core/bell.c core
 	core/control/bootstrap.c core/control/connection.c core/control/control.c \
 	core/control/control.h core/control/handshake.c core/control/internal.h core/control/key.c \
 	core/control/guest.c core/control/port.c core/control/member.c core/control/rendezvous.c
+core_libcore_la_SOURCES += core/launcher/detect.c core/launcher/launcher.h core/launcher/meet.c \
+	core/launcher/nodelist.c core/launcher/pmi.c core/launcher/pmix.c
 
 lib_LTLIBRARIES += libfanwire.la
 libfanwire_la_SOURCES =

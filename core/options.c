@@ -29,6 +29,10 @@ const struct fanwire_option fw_options[FW_OPTION_COUNT + 1] = {
                          "Instead of a rendezvous, each member's address in order of rank: "
                          "`host:port,...` or `@hostfile`.",
                          NULL},
+    [FW_OPTION_LAUNCHER] = {"FANWIRE_LAUNCHER", FANWIRE_OPTION_CHOICE, "auto",
+                            "The launcher that gives the rank, the size and the way to meet, where "
+                            "no option does.",
+                            "auto,none,torchrun,openmpi,hydra,pmix,pmi,slurm"},
     [FW_OPTION_JOB] = {"FANWIRE_JOB", FANWIRE_OPTION_TEXT, NULL,
                        "Any name, to keep apart jobs that share a key.", NULL},
     [FW_OPTION_KEY] = {"FANWIRE_KEY", FANWIRE_OPTION_TEXT, NULL,

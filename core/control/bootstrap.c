@@ -142,6 +142,16 @@ static fanwire_status from_peers(struct fw_control *control)
     return listen_at_own_entry(control, "FANWIRE_PEERS");
 }
 
+static fanwire_status expect_root(struct fw_control *control, const char *root, const char *by)
+{
+    fanwire_status status = member_set_addresses(control, 0, root, 0);
+
+    if (status)
+        return fw_fail(status, "%s: %s", by, fanwire_last_error());
+    control->rendezvous = true;
+    return control_load_key(control, NULL);
+}
+
 static fanwire_status from_root(struct fw_control *control)
 {
     const char *root = fw_text(control->env, FW_OPTION_ROOT);
@@ -150,11 +160,8 @@ static fanwire_status from_root(struct fw_control *control)
 
     if (!applies && (status = take_rank_and_size(control, "FANWIRE_ROOT")))
         return status;
-    if ((status = member_set_addresses(control, 0, root, 0)))
-        return fw_fail(status, "FANWIRE_ROOT: %s", fanwire_last_error());
-    if ((status = control_load_key(control, NULL)))
+    if ((status = expect_root(control, root, "FANWIRE_ROOT")))
         return status;
-    control->rendezvous = true;
     if (!applies && control->self.id == 0)
         return take_address(control, root, NULL);
     if ((status = take_address(control, NULL, root)) ||
@@ -166,6 +173,7 @@ static fanwire_status from_root(struct fw_control *control)
 
 /* Each member's part: its incarnation, a key, and its addresses; or why it cannot take part. */
 enum { CARD_SIZE = 1 + 8 + FW_HASH_SIZE + 4 + FW_MAX_ADDRESSES };
+_Static_assert((int)CARD_SIZE <= FW_MAX_CARD, "a card must fit a launcher's store");
 
 static void write_card(struct fw_control *control, fanwire_status status, uint8_t *card)
 {
@@ -201,22 +209,95 @@ static fanwire_status read_card(struct fw_control *control, uint32_t id, const u
     return member_set_addresses(control, id, text, incarnation);
 }
 
-static fanwire_status from_allgather(struct fw_control *control, const fanwire_config *config)
+/* Through the caller's allgather or, without one, the launcher's store. */
+static fanwire_status swap_cards(struct fw_control *control, const fanwire_config *config)
 {
-    fanwire_status status = take_rank_and_size(control, "an allgather callback");
-    uint8_t mine[CARD_SIZE] = {0}, *all;
+    const struct fw_env *env = control->env;
+    uint8_t mine[CARD_SIZE] = {0}, *all = calloc(control->size, CARD_SIZE);
+    fanwire_status status = FANWIRE_OK;
 
-    if (status)
-        return status;
-    if (!(all = calloc(control->size, CARD_SIZE)))
+    if (!all)
         return fw_no_memory();
     write_card(control, take_address(control, NULL, NULL), mine);
-    if (config->allgather(config->allgather_user, mine, all, CARD_SIZE))
+    if (!config->allgather)
+        status =
+            fw_launcher_allgather(&env->launcher, control->size,
+                                  fw_number(env, FW_OPTION_START_TIMEOUT), mine, all, CARD_SIZE);
+    else if (config->allgather(config->allgather_user, mine, all, CARD_SIZE))
         status = fw_fail(FANWIRE_ERR_SYSTEM, "the allgather callback failed");
     for (uint32_t id = 0; id < control->size && !status; id++)
         status = read_card(control, id, all + (size_t)id * CARD_SIZE);
     free(all);
     return status;
+}
+
+static fanwire_status from_allgather(struct fw_control *control, const fanwire_config *config)
+{
+    fanwire_status status = take_rank_and_size(control, "an allgather callback");
+
+    return status ? status : swap_cards(control, config);
+}
+
+/* The others call all of these at once, and know the right one by the job's identity. */
+static fanwire_status take_first_free(struct fw_control *control, const char *addresses, bool local)
+{
+    char list[FW_MAX_ADDRESSES], *rest = list, *address, any[32];
+    fanwire_status status = FANWIRE_ERR_SYSTEM;
+
+    snprintf(list, sizeof(list), "%s", addresses);
+    while (status == FANWIRE_ERR_SYSTEM && (address = strsep(&rest, "+"))) {
+        /* On its own host, rank 0 may be known as localhost. */
+        snprintf(any, sizeof(any), "0.0.0.0%s", strrchr(address, ':'));
+        status = take_address(control, local ? address : any, NULL);
+    }
+    return status ? fw_fail(status, "%s (FANWIRE_ROOT)", fanwire_last_error()) : FANWIRE_OK;
+}
+
+static fanwire_status meet_at_first_host(struct fw_control *control)
+{
+    const struct fw_launcher *launcher = &control->env->launcher;
+    char name[sizeof(launcher->job) + 64], root[FW_MAX_ADDRESSES];
+    fanwire_status status;
+
+    snprintf(name, sizeof(name), "%ju %u %s", (uintmax_t)control->job, fw_launcher_next_round(),
+             launcher->job);
+    control->job = fw_hash64(name, strlen(name));
+    fw_meeting_addresses(control->job, launcher->one_host ? "127.0.0.1" : launcher->host, root);
+    fw_log(control->env, FANWIRE_LOG_INFO, "meeting at %s", root);
+    if ((status = expect_root(control, root, launcher->name)))
+        return status;
+    if (control->self.id == 0)
+        return take_first_free(control, root, launcher->one_host);
+    if (!(status = take_address(control, NULL, launcher->one_host ? root : NULL)))
+        member_want(control, fw_idmap_find(&control->by_id, 0));
+    return status;
+}
+
+static fanwire_status agree(const struct fw_env *env, enum fw_option option, uint32_t launched)
+{
+    if (fw_text(env, option) && fw_number(env, option) != launched)
+        return fw_fail(FANWIRE_ERR_INVALID,
+                       "%s is %s, but the launcher (%s) says %u; unset it, or set FANWIRE_ROOT or "
+                       "FANWIRE_PEERS too",
+                       fw_options[option].name, fw_text(env, option), env->launcher.name, launched);
+    return FANWIRE_OK;
+}
+
+static fanwire_status from_launcher(struct fw_control *control, const fanwire_config *config)
+{
+    const struct fw_env *env = control->env;
+    const struct fw_launcher *launcher = &env->launcher;
+    uint64_t timeout = fw_number(env, FW_OPTION_START_TIMEOUT);
+    fanwire_status status;
+
+    control->size = launcher->size;
+    if ((status = agree(env, FW_OPTION_RANK, launcher->rank)) ||
+        (launcher->store && (status = fw_launcher_connect(launcher, timeout, &control->size))) ||
+        (status = agree(env, FW_OPTION_SIZE, control->size)))
+        return status;
+    fw_log(env, FANWIRE_LOG_INFO, "launcher %s: rank %u of %u", launcher->name, launcher->rank,
+           control->size);
+    return launcher->store ? swap_cards(control, config) : meet_at_first_host(control);
 }
 
 static fanwire_status alone(struct fw_control *control)
@@ -255,5 +336,5 @@ fanwire_status control_bootstrap(struct fw_control *control, const fanwire_confi
     if (root->text)
         return fw_fail(FANWIRE_ERR_INVALID,
                        "FANWIRE_ROOT and FANWIRE_PEERS are both set; keep one");
-    return alone(control);
+    return env->launcher.kind == FW_LAUNCHER_NONE ? alone(control) : from_launcher(control, config);
 }

@@ -59,7 +59,7 @@ FANWIRE_EXPORT void fanwire_config_free(fanwire_config *config);
 FANWIRE_EXPORT fanwire_status fanwire_config_set(fanwire_config *config, const char *name,
                                                  const char *value);
 
-/* Keeps FANWIRE_* variables from affecting the context. */
+/* Keeps FANWIRE_* variables and the launcher from affecting the context. */
 FANWIRE_EXPORT void fanwire_config_ignore_environment(fanwire_config *config);
 
 /*
@@ -153,7 +153,11 @@ FANWIRE_EXPORT fanwire_status fanwire_parse_size(const char *text, uint64_t *byt
  * not wait for the others: members start in any order, and what is asked of an absent one waits for
  * it, up to FANWIRE_START_TIMEOUT. With no settings at all the job has one member.
  *
- * With FANWIRE_ROOT but neither FANWIRE_RANK nor FANWIRE_SIZE, it waits for rank 0 to give it a
+ * Under mpirun, srun or torchrun, the launcher supplies what the options leave open. Unless they
+ * say how to meet, all ranks must open their contexts in the same order, and this call may wait
+ * for them; the option "launcher" = "none" opens one alone.
+ *
+ * With FANWIRE_ROOT but no rank or size, from options or a launcher, it waits for rank 0 to give it a
  * fresh id. All members can then name it, but it is no part of "the whole job" or of fanwire_size.
  */
 FANWIRE_EXPORT fanwire_status fanwire_open(const fanwire_config *config, fanwire_context **context);

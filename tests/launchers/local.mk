@@ -1,0 +1,13 @@
+EXTRA_DIST += tests/launchers/common.bash tests/launchers/mpi.sh tests/launchers/slurm.sh
+
+if HAVE_CMOCKA
+check_PROGRAMS += tests/launchers/nodelist tests/launchers/rank
+tests_launchers_nodelist_LDADD = $(INTERNALS)
+tests_launchers_rank_LDADD = libfanwire.la
+TESTS += tests/launchers/nodelist tests/launchers/mpi.sh
+endif
+
+# These need launchers that `make check` does without.
+.PHONY: check-slurm check-torchrun
+check-slurm check-torchrun: all tests/launchers/rank
+	$(AM_TESTS_ENVIRONMENT) $(abs_srcdir)/tests/launchers/$(@:check-%=%).sh
