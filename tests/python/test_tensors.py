@@ -17,10 +17,12 @@ def test_each_type_arrives_in_place(pair, name, shape):
     source = (torch.rand(shape) * 9 + 1).to(getattr(torch, name))
     destination = torch.zeros_like(source)
     address = destination.data_ptr()
-    pair[0].start_send(source)
-    pair[1].broadcast(destination)
-    assert torch.equal(as_bytes(destination), as_bytes(source))
-    assert destination.data_ptr() == address
+    for _ in "first use", "once its storage is unresizable":
+        as_bytes(destination).zero_()
+        pair[0].start_send(source)
+        pair[1].broadcast(destination)
+        assert torch.equal(as_bytes(destination), as_bytes(source))
+        assert destination.data_ptr() == address
 
 
 def test_a_slice_is_filled_and_its_neighbours_are_not(pair):
@@ -53,6 +55,7 @@ def test_a_tensor_in_use_is_neither_resized_nor_freed(job, pair):
     assert tensor.tolist() == [3] * 4
 
     context, large = job(1).root, torch.full((64 << 20,), 5, dtype=torch.uint8)
+    context.register(large).close()
     region, last = context.register(large), bytearray(1)
     large.set_(torch.zeros(1, dtype=torch.uint8))
     gc.collect()

@@ -16,7 +16,6 @@ Buffers = Any
 
 _NOT_CONTIGUOUS = "is not contiguous in C order; use a contiguous copy"
 _HOLDS_OBJECTS = "holds Python objects, which have no meaning in another process"
-_INTEGERS = {1: "int8", 2: "int16", 4: "int32", 8: "int64"}
 _CPU_DEVICES = (1, 3)  # of DLPack: plain and pinned host memory
 
 
@@ -25,27 +24,27 @@ class _Unusable(Exception):
 
 
 def items_of(source: object) -> tuple[object, ...]:
+    if hasattr(source, "shape") or isinstance(source, str):
+        return (source,)
     if isinstance(source, Mapping):
         return tuple(source.values())
-    is_array = hasattr(source, "shape")
-    if isinstance(source, Iterable) and not is_array and not isinstance(source, str):
-        return tuple(source)
-    return (source,)
+    return tuple(source) if isinstance(source, Iterable) else (source,)
 
 
 def _of_tensor(tensor: Any, torch: Any) -> object:
     if not tensor.is_cpu:
         raise _Unusable(f"is on the device {tensor.device}, not in host memory; use tensor.cpu()")
-    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+    if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
         raise _Unusable("is a sparse, nested or quantized tensor; only dense ones are plain bytes")
     if not tensor.is_contiguous():
         raise _Unusable(_NOT_CONTIGUOUS)
     if tensor.is_conj() or tensor.is_neg():
         raise _Unusable("is a lazily conjugated or negated tensor; use tensor.clone()")
-    # Unlike DLPack, numpy() keeps the storage from being resized. It takes neither bfloat16 nor
-    # gradients, and a view as integers has neither.
-    integers = _INTEGERS.get(tensor.element_size())
-    return (tensor.view(getattr(torch, integers)) if integers else tensor.detach()).numpy()
+    storage = tensor.untyped_storage()
+    if type(tensor) in (torch.Tensor, torch.nn.Parameter) and not storage.resizable():
+        return storage, tensor.data_ptr(), tensor.nbytes
+    # This is slower, but only numpy() makes a storage unresizable. It knows no bfloat16.
+    return tensor.detach().as_strided((tensor.numel(),), (1,)).view(torch.uint8).numpy()
 
 
 def _of_array(array: Any) -> object:
@@ -88,7 +87,10 @@ def _name(item: object, source: object, index: int) -> str:
 
 
 def adapt(item: object, writable: bool, source: object, index: int) -> object:
-    """Return a plain buffer of the same memory as `item`, which is at `index` in `source`."""
+    """Return the memory of `item`, which is at `index` in `source`.
+
+    That is a plain buffer, or else writable memory as (owner, address, length).
+    """
     try:
         return _view_of(item, writable)
     except _Unusable as reason:

@@ -1,6 +1,18 @@
 /* Plain buffers are taken here. All others, and the words for a refusal, are for _buffers.py. */
 #include "native.h"
 
+static PyObject *adapt, *items_of;
+
+bool buffers_init(void)
+{
+    PyObject *module = PyImport_ImportModule("fanwire._buffers");
+    bool good = module && (adapt = PyObject_GetAttrString(module, "adapt")) &&
+                (items_of = PyObject_GetAttrString(module, "items_of"));
+
+    Py_XDECREF(module);
+    return good;
+}
+
 static bool take_plain(PyObject *item, bool writable, Py_buffer *view)
 {
     if (!PyObject_CheckBuffer(item))
@@ -16,13 +28,25 @@ static bool take_plain(PyObject *item, bool writable, Py_buffer *view)
     return false;
 }
 
+static bool take_owned(PyObject *triple, Py_buffer *view)
+{
+    unsigned long long address;
+    Py_ssize_t length;
+    PyObject *owner;
+
+    return PyArg_ParseTuple(triple, "OKn", &owner, &address, &length) &&
+           /* NOLINTNEXTLINE(performance-no-int-to-ptr): that is how a tensor gives it */
+           !PyBuffer_FillInfo(view, owner, (void *)(uintptr_t)address, length, 0, PyBUF_SIMPLE);
+}
+
 static bool take_adapted(PyObject *item, bool writable, PyObject *source, size_t index,
                          Py_buffer *view)
 {
-    PyObject *adapted = PyObject_CallMethod(buffers_module, "adapt", "OOOn", item,
-                                            writable ? Py_True : Py_False, source, index);
+    PyObject *adapted =
+        PyObject_CallFunction(adapt, "OOOn", item, writable ? Py_True : Py_False, source, index);
     int flags = PyBUF_C_CONTIGUOUS | (writable ? PyBUF_WRITABLE : 0);
-    bool taken = adapted && !PyObject_GetBuffer(adapted, view, flags);
+    bool taken = adapted && (PyTuple_Check(adapted) ? take_owned(adapted, view)
+                                                    : !PyObject_GetBuffer(adapted, view, flags));
 
     Py_XDECREF(adapted);
     return taken;
@@ -64,9 +88,8 @@ bool pins_take(struct pins *pins, PyObject *source, bool writable)
         pins->ranges = &pins->only_range;
         return take(pins, source, writable, source);
     }
-    items = PyList_Check(source) || PyTuple_Check(source)
-                ? PySequence_Tuple(source)
-                : PyObject_CallMethod(buffers_module, "items_of", "(O)", source);
+    items = PyList_Check(source) || PyTuple_Check(source) ? PySequence_Tuple(source)
+                                                          : PyObject_CallOneArg(items_of, source);
     taken = items && take_all(pins, items, writable, source);
     Py_XDECREF(items);
     return taken;

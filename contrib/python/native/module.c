@@ -1,7 +1,7 @@
 /* The module itself, its errors and its arguments. */
 #include "native.h"
 
-PyObject *errors_module, *buffers_module;
+PyObject *errors_module;
 
 void outcome_set(struct outcome *outcome, fanwire_status status, uint32_t suspect,
                  const char *format, ...)
@@ -149,9 +149,8 @@ uint32_t *to_members(PyObject *members, size_t *count)
 static bool fill_in(PyObject *module)
 {
     handle_type.tp_base = &PyBytes_Type;
-    return (errors_module = PyImport_ImportModule("fanwire._errors")) &&
-           (buffers_module = PyImport_ImportModule("fanwire._buffers")) && resources_init() &&
-           objects_init() && !PyModule_AddType(module, &resource_type) &&
+    return (errors_module = PyImport_ImportModule("fanwire._errors")) && buffers_init() &&
+           resources_init() && objects_init() && !PyModule_AddType(module, &resource_type) &&
            !PyModule_AddType(module, &context_type) && !PyModule_AddType(module, &group_type) &&
            !PyModule_AddType(module, &send_type) && !PyModule_AddType(module, object_type) &&
            !PyModule_AddType(module, &region_type) && !PyModule_AddType(module, &handle_type) &&

@@ -21,8 +21,7 @@
 
 /* ---- module.c: errors and arguments ---------------------------------------------------------- */
 
-/* The modules of the package that are written in Python. */
-extern PyObject *errors_module, *buffers_module;
+extern PyObject *errors_module;
 
 struct outcome {
     fanwire_status status;
@@ -179,6 +178,7 @@ struct pins {
     struct iovec *ranges, only_range;
 };
 
+bool buffers_init(void);
 /* Takes one buffer, or many. `pins` starts zeroed, and is to be released also after a failure. */
 bool pins_take(struct pins *pins, PyObject *source, bool writable);
 void pins_release(struct pins *pins);
