@@ -186,6 +186,10 @@ make_tree() {
     )
 }
 
+change_every_file() {
+    find "$1" -type f -perm -200 -exec truncate -s +1 {} +
+}
+
 # Whether a rank holds a file open for writing that has 1 MiB or more, other than shared memory.
 is_writing() {
     [[ $(find -L "/proc/${pids[$1]}/fd" -maxdepth 1 -type f -perm 600 -size +1M 2>/dev/null) ]]

@@ -35,12 +35,21 @@ full_disk() {
     same src disk2/copy
 }
 
+a_full_disk_that_has_the_file_needs_no_room() {
+    noise src 900k
+    small_disk disk1
+    cp -p src disk1/copy
+    cast src disk%r/copy 0 0 0
+    same src disk{0,1,2}/copy
+}
+
 named_temporaries_do_not_stay() {
     make_tree src
     share real view
     for _ in new again; do
         cast src view/dst 0 0 0
         same src real/dst
+        change_every_file src
     done
     small_disk tiny
     share tiny full
@@ -91,7 +100,9 @@ the_source_seen_through_another_mount_is_not_written() {
 
 FANWIRE_TRANSPORTS=shm check full_disk 1 1 1 0
 FANWIRE_TRANSPORTS=tcp check full_disk 1 1 1 0
-check full_disk 0 1 0 0
+FANWIRE_TRANSPORTS=shm check full_disk 0 1 0 0
+FANWIRE_TRANSPORTS=tcp check full_disk 0 1 0 0
+check a_full_disk_that_has_the_file_needs_no_room
 check named_temporaries_do_not_stay
 check the_next_cast_removes_what_a_killed_one_left
 check the_source_seen_through_another_mount_is_not_written

@@ -73,9 +73,10 @@ a_destination_inside_the_source_is_refused() {
 
 ranks_share_a_destination() {
     make_tree src
-    for _ in new again again; do
+    for round in new same changed; do
         USER_ONLY=1 cast src dst 0 0 0 0
         same src dst
+        [[ $round != same ]] || change_every_file src
     done
 }
 

@@ -34,9 +34,11 @@ only_what_is_lacking_is_sent() {
     same dst{0,1,2}
 
     rm -r dst2/many
+    before=$(inodes dst1/size*)
     cast dst0 dst%r 0 0 0 0
     prints '^cast 118 files, .*/s\)$'
     same dst{0,1,2,3}
+    expect test "$(inodes dst1/size*)" = "$before"
 }
 
 a_lone_file() {

@@ -387,6 +387,21 @@ static void poke(const char *path, off_t offset, char byte)
     close(fd);
 }
 
+static void assert_same_contents(const char *a, const char *b)
+{
+    static char bytes[2][65536];
+    int fds[] = {open(a, O_RDONLY | O_CLOEXEC), open(b, O_RDONLY | O_CLOEXEC)};
+    ssize_t got;
+
+    do {
+        got = read(fds[0], bytes[0], sizeof(bytes[0]));
+        assert_int_equal(read(fds[1], bytes[1], sizeof(bytes[1])), got);
+        assert_true(got >= 0 && memcmp(bytes[0], bytes[1], (size_t)got) == 0);
+    } while (got > 0);
+    close(fds[0]);
+    close(fds[1]);
+}
+
 static void one_wrong_byte_anywhere_has_a_file_sent_again(void **state)
 {
     static const off_t places[] = {0,       CAST_MAX_SPAN, 599999,        600000,
@@ -401,6 +416,7 @@ static void one_wrong_byte_anywhere_has_a_file_sent_again(void **state)
         assert_int_equal(repeat(), 1);
         poke("dst/a", places[i], (char)0xff);
         assert_int_equal(repeat(), 0);
+        assert_same_contents("src/a", "dst/a");
     }
     poke("dst/a", 3 << 20, 0);
     assert_int_equal(repeat(), 1);

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/sendfile.h>
 #include <unistd.h>
 
 enum {
@@ -64,14 +65,18 @@ static bool is_hole_up_to(struct cast_comparison *c, uint64_t end)
     return true;
 }
 
-bool cast_compare_span(struct cast_comparison *c, const struct cast_record *digest)
+bool cast_compare_span(struct cast_comparison *c, const struct cast_record *record)
 {
+    bool data = record->type == CAST_DATA;
+    size_t length = data ? record->length : record->span;
     uint8_t own[CAST_DIGEST_SIZE];
 
-    if (!is_hole_up_to(c, digest->offset) || !read_span(c, digest->offset, digest->span))
+    if (length > CAST_MAX_SPAN || !is_hole_up_to(c, record->offset) ||
+        !read_span(c, record->offset, length))
         return false;
-    cast_digest(c->seed, c->buffer, digest->span, own);
-    return memcmp(own, digest->bytes, sizeof(own)) == 0;
+    if (!data)
+        cast_digest(c->seed, c->buffer, length, own);
+    return memcmp(data ? c->buffer : own, record->bytes, record->length) == 0;
 }
 
 /* Each offer is a file of its own in SRC, so one file here can stand for only one of them. */
@@ -98,6 +103,47 @@ bool cast_compare_adopt(struct cast_comparison *c, const struct cast_attributes 
     return (same_time(st->st_atim, attributes->times[0]) &&
             same_time(st->st_mtim, attributes->times[1])) ||
            !futimens(c->fd, attributes->times);
+}
+
+/* A file with several names may be one that the survey has kept for another offer. */
+bool cast_compare_is_promising(const struct cast_comparison *c,
+                               const struct cast_attributes *attributes)
+{
+    return c->st.st_nlink == 1 && same_time(c->st.st_mtim, attributes->times[1]);
+}
+
+static int copy_extent(const struct cast_comparison *c, off_t start, off_t end, int to)
+{
+    if (lseek(to, start, SEEK_SET) < 0)
+        return -1;
+    while (start < end) {
+        ssize_t moved = sendfile(to, c->fd, &start, (size_t)(end - start));
+
+        if (!moved)
+            errno = ESTALE;
+        if (moved <= 0)
+            return -1;
+    }
+    return 0;
+}
+
+int cast_compare_salvage(struct cast_comparison *c, uint64_t length, int to)
+{
+    struct stat now;
+
+    for (off_t end = 0; end < (off_t)length;) {
+        off_t start = lseek(c->fd, end, SEEK_DATA);
+
+        if (start < 0 && errno == ENXIO)
+            break;
+        if (start < 0 || (end = lseek(c->fd, start, SEEK_HOLE)) < 0 ||
+            copy_extent(c, start, end < (off_t)length ? end : (off_t)length, to))
+            return -1;
+    }
+    if (ftruncate(to, (off_t)length) || fstat(c->fd, &now))
+        return -1;
+    errno = ESTALE;
+    return !length || same_time(now.st_mtim, c->st.st_mtim) ? 0 : -1;
 }
 
 void cast_compare_destroy(struct cast_comparison *c)

@@ -1,6 +1,6 @@
 /*
- * Whether a file that is already in DST can stand for one that a survey offers. Any trouble just
- * means that it cannot.
+ * Whether a file that is already in DST can stand for one of the stream. Any trouble just means
+ * that it cannot.
  */
 #ifndef FANWIRE_CAST_COMPARE_H
 #define FANWIRE_CAST_COMPARE_H
@@ -21,11 +21,21 @@ struct cast_comparison {
 /* Each returns false once the file is known not to do. `fd` stays the caller's. */
 bool cast_compare_begin(struct cast_comparison *comparison, int fd,
                         const struct cast_attributes *attributes);
-bool cast_compare_span(struct cast_comparison *comparison, const struct cast_record *digest);
+bool cast_compare_span(struct cast_comparison *comparison, const struct cast_record *record);
 
-/* After the last digest. Gives the file its mode and times. */
+/* After the last DIGEST or DATA. Gives the file its mode and times. */
 bool cast_compare_adopt(struct cast_comparison *comparison,
                         const struct cast_attributes *attributes);
+
+/*
+ * After a survey a file comes because somebody lacks it. Whether it looks as if that is someone
+ * else, so that comparing is likely to spare writing.
+ */
+bool cast_compare_is_promising(const struct cast_comparison *comparison,
+                               const struct cast_attributes *attributes);
+
+/* Copies the first `length` bytes, which have been found right, to `to`; or sets errno. */
+int cast_compare_salvage(struct cast_comparison *comparison, uint64_t length, int to);
 
 void cast_compare_destroy(struct cast_comparison *comparison);
 

@@ -41,7 +41,8 @@ tests_unit_cast_slow_SOURCES = tests/unit/cast_slow.c contrib/cli/cli.c
 tests_unit_cast_slow_CPPFLAGS = $(AM_CPPFLAGS)
 tests_unit_cast_slow_LDADD = contrib/cli/libcast.la libfanwire.la
 
-cast_tests = tests/system/cast_copy.sh tests/system/cast_faults.sh tests/system/cast_lag.sh \
-	tests/system/cast_mounts.sh tests/system/cast_places.sh tests/system/cast_repeat.sh
+cast_tests = tests/system/cast_copy.sh tests/system/cast_faults.sh tests/system/cast_hosts.sh \
+	tests/system/cast_lag.sh tests/system/cast_mounts.sh tests/system/cast_places.sh \
+	tests/system/cast_repeat.sh
 TESTS += $(cast_tests)
 EXTRA_DIST += $(cast_tests) tests/system/cast_common.sh

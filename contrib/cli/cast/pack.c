@@ -15,7 +15,7 @@
 
 enum {
     FIRST_SEGMENT = 64 << 10, /* small, so that the wire starts at once; later ones double */
-    CHUNK = 256 << 10,        /* is still in the cache when it is hashed and when it is written */
+    CHUNK = CAST_MAX_SPAN,    /* is still in the cache when it is hashed and when it is written */
     PAGE = 4096,
     SURVEY_STRIDE = 8, /* a segment of digests covers this many times its limit, and then leaves */
     LINK_MEMORY = 16 << 20,
@@ -172,8 +172,7 @@ static int digest_extent(struct packer *p, int fd, off_t offset, off_t end)
 
         if (p->source->stop || cast_offers_is_lacked(p->pass->offers, p->offer))
             return -1;
-        got = pread(fd, p->scratch,
-                    (size_t)(end - offset < CAST_MAX_SPAN ? end - offset : CAST_MAX_SPAN), offset);
+        got = pread(fd, p->scratch, (size_t)(end - offset < CHUNK ? end - offset : CHUNK), offset);
         if (got <= 0)
             return -1;
         cast_digest(p->seed, p->scratch, (size_t)got, digest);
@@ -419,7 +418,7 @@ static int prepare(struct packer *p)
     if (!p->pass->survey)
         return 0;
     /* With a fresh seed, two files that once had the same digest do not have it again. */
-    p->scratch = malloc(CAST_MAX_SPAN);
+    p->scratch = malloc(CHUNK);
     return !p->scratch || getrandom(&p->seed, sizeof(p->seed), 0) < 0 ? -1 : 0;
 }
 

@@ -105,31 +105,42 @@ static void drop_file(struct cast_unpacker *u)
     u->writing = false;
 }
 
-static int decline_offer(struct cast_unpacker *u)
+/* Takes up the file that has the name already, if that may do. */
+static bool begin_comparing(struct cast_unpacker *u)
 {
-    drop_file(u);
-    u->lack(u->user, u->decoder.offers - 1);
-    return 0;
+    struct cast_comparison *comparison = &u->comparison;
+    bool fresh = u->directory != u->holder && !u->directory->existed;
+    int fd = fresh ? -1 : cast_open_existing(u->directory, u->file.name);
+
+    if (fd < 0)
+        return false;
+    if (!cast_compare_begin(comparison, fd, &u->attributes) ||
+        !(u->decoder.survey || cast_compare_is_promising(comparison, &u->attributes))) {
+        close(fd);
+        return false;
+    }
+    u->file.draft.fd = fd;
+    u->file.kept = u->writing = true;
+    return true;
 }
 
-static int consider_offer(struct cast_unpacker *u)
+/* What is there will not do. A survey asks for the file; otherwise a new one takes over. */
+static int begin_writing(struct cast_unpacker *u)
 {
-    u->file.kept = true;
-    u->file.draft.fd = cast_open_existing(u->directory, u->file.name);
-    u->writing = u->file.draft.fd >= 0;
-    if (u->writing && cast_compare_begin(&u->comparison, u->file.draft.fd, &u->attributes))
-        return 0;
-    return decline_offer(u);
-}
+    int old = u->file.kept ? u->file.draft.fd : -1;
+    int result = 0;
 
-static int keep_file(struct cast_unpacker *u)
-{
-    if (!u->writing)
-        return 0;
-    if (!cast_compare_adopt(&u->comparison, &u->attributes))
-        return decline_offer(u);
-    u->writing = false;
-    return cast_publish(u->publisher, &u->file, &u->error);
+    u->file.kept = false;
+    u->writing = !u->decoder.survey && !cast_draft_open(u->directory, &u->file.draft);
+    if (u->decoder.survey)
+        u->lack(u->user, u->decoder.offers - 1);
+    else if (!u->writing)
+        result = fail_at(u, "create", u->file.name);
+    else if (old >= 0 && cast_compare_salvage(&u->comparison, u->written, u->file.draft.fd))
+        result = fail_at(u, "write", u->file.name);
+    if (old >= 0)
+        close(old);
+    return result;
 }
 
 static int open_file(struct cast_unpacker *u, const char *name, const struct cast_record *record)
@@ -139,13 +150,8 @@ static int open_file(struct cast_unpacker *u, const char *name, const struct cas
     u->file = (struct cast_item){.type = CAST_FILE, .directory = u->directory};
     memcpy(u->file.name, name, strlen(name));
     u->attributes = record->attributes;
-    if (u->decoder.survey)
-        return consider_offer(u);
-    if (cast_draft_open(u->directory, &u->file.draft))
-        return fail_at(u, "create", name);
-    u->writing = true;
     u->written = u->flushing = u->flushed = 0;
-    return 0;
+    return begin_comparing(u) ? 0 : begin_writing(u);
 }
 
 static int flush_range(const struct cast_unpacker *u, uint64_t start, uint64_t end, unsigned flags)
@@ -190,7 +196,18 @@ static int write_data(struct cast_unpacker *u, const struct cast_record *record)
     return write_behind(u) ? fail_at(u, "write", u->file.name) : 0;
 }
 
-static int close_file(struct cast_unpacker *u)
+static int take_span(struct cast_unpacker *u, const struct cast_record *record)
+{
+    if (u->file.kept && cast_compare_span(&u->comparison, record)) {
+        u->written = u->comparison.agreed;
+        return 0;
+    }
+    if (u->file.kept && begin_writing(u))
+        return -1;
+    return u->writing ? write_data(u, record) : 0;
+}
+
+static int seal_file(struct cast_unpacker *u)
 {
     int fd = u->file.draft.fd;
 
@@ -198,6 +215,17 @@ static int close_file(struct cast_unpacker *u)
         return fail_at(u, "write", u->file.name);
     if (fchmod(fd, u->attributes.mode) || futimens(fd, u->attributes.times))
         return fail_at(u, "set the mode and times of", u->file.name);
+    return 0;
+}
+
+static int close_file(struct cast_unpacker *u)
+{
+    if (u->file.kept && !cast_compare_adopt(&u->comparison, &u->attributes) && begin_writing(u))
+        return -1;
+    if (!u->writing)
+        return 0;
+    if (!u->file.kept && seal_file(u))
+        return -1;
     u->writing = false;
     return cast_publish(u->publisher, &u->file, &u->error);
 }
@@ -240,11 +268,10 @@ static int write_record(struct cast_unpacker *u, const struct cast_record *recor
     case CAST_FILE:
         return open_file(u, name, record);
     case CAST_DATA:
-        return write_data(u, record);
     case CAST_DIGEST:
-        return !u->writing || cast_compare_span(&u->comparison, record) ? 0 : decline_offer(u);
+        return take_span(u, record);
     case CAST_CLOSE:
-        return u->decoder.survey ? keep_file(u) : close_file(u);
+        return close_file(u);
     case CAST_DROP:
     case CAST_SKIP:
         drop_file(u);
