@@ -27,6 +27,7 @@ include plugins/ucx/local.mk
 include contrib/local.mk
 include contrib/cli/cast/local.mk
 include contrib/python/local.mk
+include contrib/mpi/local.mk
 include tests/local.mk
 include tests/conformance/local.mk
 include tests/sim/local.mk

@@ -43,7 +43,7 @@ PKG_CHECK_MODULES([JANSSON], [jansson])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka="no (needs libcmocka-dev)"])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 
-plugin_summary="    tcp        yes"
+plugin_summary="    tcp                yes"
 FANWIRE_PLUGIN([shm], [WITH_SHM],
     [AC_CHECK_FUNC([memfd_create], [have=yes])], [memfd_create, from glibc 2.27])
 FANWIRE_PLUGIN([ibverbs], [WITH_IBVERBS],
@@ -54,6 +54,7 @@ FANWIRE_PLUGIN([libfabric], [WITH_LIBFABRIC],
     [libfabric-dev, 1.17 or later])
 FANWIRE_PLUGIN([ucx], [WITH_UCX],
     [PKG_CHECK_MODULES([UCX], [ucx >= 1.13], [have=yes], [:])], [libucx-dev, 1.13 or later])
+FANWIRE_MPI
 
 # Only its headers: the library is loaded when a launcher calls for it.
 AC_ARG_WITH([pmix],
@@ -79,4 +80,6 @@ Fanwire $PACKAGE_VERSION, to be installed in $prefix
 $plugin_summary
   PMIx:        $have_pmix
   Tests:       $have_cmocka
+  MPI_Bcast:$mpi_summary
+  Tests:               $have_cmocka
 SUMMARY

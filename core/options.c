@@ -63,6 +63,15 @@ const struct fanwire_option fw_options[FW_OPTION_COUNT + 1] = {
                        "What to print; `info` says which transport and device each peer got, and "
                        "why others were passed over.",
                        "error,warn,info,debug,trace"},
+    /* Read by contrib/mpi. Here they are checked, listed and offered for a misspelt name. */
+    [FW_OPTION_MPI_THRESHOLD] = {"FANWIRE_MPI_THRESHOLD", FANWIRE_OPTION_SIZE, "auto",
+                                 "The size from which Fanwire carries every MPI_Bcast; auto times "
+                                 "it against MPI's own.",
+                                 NULL},
+    [FW_OPTION_MPI_REPORT] = {"FANWIRE_MPI_REPORT", FANWIRE_OPTION_NUMBER, "0",
+                              "With 1, rank 0 says at MPI_Finalize how many broadcasts Fanwire "
+                              "carried; with 2, every rank does.",
+                              NULL},
 };
 
 #define YEAR (FW_SECOND * 3600 * 24 * 365)
