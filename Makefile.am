@@ -2,7 +2,8 @@ ACLOCAL_AMFLAGS = -I contrib/m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -I$(srcdir)/core/include -I$(srcdir)
 AM_CFLAGS = -std=gnu11 -pthread -fvisibility=hidden -Wall -Wextra -Wshadow -Wstrict-prototypes \
-	-Wmissing-prototypes -Wformat=2 -Wno-format-truncation -Wvla $(WERROR) $(SANITIZE)
+	-Wmissing-prototypes -Wformat=2 -Wno-unknown-warning-option -Wno-format-truncation -Wvla \
+	$(WERROR) $(SANITIZE)
 
 plugindir = $(libdir)/fanwire
 MODULE_FLAGS = -module -avoid-version -shared
@@ -32,6 +33,7 @@ include tests/local.mk
 include tests/conformance/local.mk
 include tests/sim/local.mk
 include tests/launchers/local.mk
+include tests/fuzz/local.mk
 
 # The library looks for plugins in fanwire/ beside itself, in the build tree too.
 all-local:

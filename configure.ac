@@ -27,13 +27,20 @@ AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR], [-Werror])])
 AC_ARG_ENABLE([sanitizers],
     [AS_HELP_STRING([--enable-sanitizers=LIST], [build with -fsanitize=LIST @<:@address,undefined@:>@])],
     [], [enable_sanitizers=no])
-AS_IF([test "$enable_sanitizers" = yes], [enable_sanitizers=address,undefined])
+AS_CASE([$enable_sanitizers], [yes], [enable_sanitizers=address,undefined],
+    [fuzzer], [fuzzer=yes enable_sanitizers=address,undefined,fuzzer-no-link])
 AS_IF([test "$enable_sanitizers" != no],
     [AC_SUBST([SANITIZE],
         ["-fsanitize=$enable_sanitizers -fno-sanitize-recover=all -fno-omit-frame-pointer"])])
 # The only fences order memory between processes, which ThreadSanitizer does not see in any case.
 AM_CONDITIONAL([SANITIZED], [test "$enable_sanitizers" != no])
 AS_CASE([$enable_sanitizers], [*thread*], [SANITIZE="$SANITIZE -Wno-unknown-warning-option -Wno-tsan"])
+AS_CASE([$enable_sanitizers], [*thread*], [SANITIZE="$SANITIZE -Wno-tsan"])
+# Only clang has the fuzzer, and it does not define GCC's macro. Tracing comparisons is slow, and
+# tests/fuzz turns it on where it helps.
+AS_IF([test "$fuzzer" = yes],
+    [SANITIZE="$SANITIZE -D__SANITIZE_ADDRESS__=1 -fno-sanitize-coverage=trace-cmp"])
+AM_CONDITIONAL([WITH_FUZZER], [test "$fuzzer" = yes])
 
 AC_SEARCH_LIBS([dlopen], [dl])
 PKG_CHECK_MODULES([SODIUM], [libsodium])

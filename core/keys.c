@@ -173,6 +173,15 @@ void fw_keys_forget(struct fw_lane *lane)
         key_free(lane, key);
 }
 
+/* Nothing stands between a copy and a mapping, so it must be all that the peer says of it. */
+static bool is_sound(const struct fanwire_plugin *plugin, const struct fw_key *key,
+                     const struct fw_key_part *part)
+{
+    return !part->mapped == !key->parts[0].mapped &&
+           (!part->mapped || !plugin->rkey_maps ||
+            plugin->rkey_maps(part->rkey, part->offset, part[1].start - part->start, key->rights));
+}
+
 /* A key that cannot be imported is left empty: copies will do. */
 static void import_parts(struct fw_lane *lane, struct fw_key *key, size_t count,
                          struct fw_reader *body)
@@ -195,6 +204,11 @@ static void import_parts(struct fw_lane *lane, struct fw_key *key, size_t count,
         part->mapped = mapped;
         part[1].start = part->start + length;
         key->count++;
+        if (!is_sound(plugin, key, part)) {
+            body->bad = true;
+            release_parts(lane, key);
+            return;
+        }
     }
 }
 

@@ -5,6 +5,7 @@
 #include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
+#include <link.h>
 
 #define FILE_PREFIX "libfanwire_"
 #define FILE_SUFFIX ".so"
@@ -71,7 +72,7 @@ fanwire_status fw_loader_scan(struct fw_catalog *catalog, const struct fw_env *e
     char *copy = strdup(path ? path : ""), *rest = copy, *directory;
     char beside[PATH_MAX];
     fanwire_status status = copy ? FANWIRE_OK : fw_no_memory();
-    struct link_map *self;
+    struct link_map *self = NULL;
     Dl_info info;
 
     while (!status && (directory = strsep(&rest, ":")))
@@ -83,8 +84,9 @@ fanwire_status fw_loader_scan(struct fw_catalog *catalog, const struct fw_env *e
 
     /* Unlike the name from dladdr, the origin is absolute even if the host has changed directory.
      */
-    if (!dladdr1(fw_options, &info, (void **)&self, RTLD_DL_LINKMAP) ||
-        dlinfo(self, RTLD_DI_ORIGIN, beside))
+    if (dladdr1(fw_options, &info, (void **)&self, RTLD_DL_LINKMAP) && !*self->l_name)
+        return FANWIRE_OK; /* it is linked into the program, for which dlinfo would crash */
+    if (!self || dlinfo(self, RTLD_DI_ORIGIN, beside))
         return fw_fail(FANWIRE_ERR_SYSTEM, "cannot tell where libfanwire was loaded from");
     fw_append(beside, sizeof(beside), "/fanwire");
     return scan(catalog, env, beside);

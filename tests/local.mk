@@ -19,7 +19,8 @@ SYSTEM_TESTS = tests/system/access tests/system/fake_clock tests/system/faults t
 SYSTEM_TESTS += tests/system/buffers tests/system/connector tests/system/drain \
 	tests/system/endpoints tests/system/huge_access tests/system/lists tests/system/members \
 	tests/system/regions tests/system/sharing tests/system/streams tests/system/survivors
-SYSTEM_TESTS += tests/system/crowd tests/system/soak tests/system/threads
+SYSTEM_TESTS += tests/system/containers tests/system/crowd tests/system/mishaps tests/system/soak \
+	tests/system/threads
 LDADD = tests/system/libjob.la libfanwire.la $(CMOCKA_LIBS)
 tests_system_unload_CPPFLAGS = $(AM_CPPFLAGS) -DLIBRARY='"$(abs_builddir)/.libs/libfanwire.so"'
 tests_system_unload_LDADD = $(CMOCKA_LIBS)

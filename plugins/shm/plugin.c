@@ -73,4 +73,5 @@ const struct fanwire_plugin fanwire_plugin = {
     .rkey_export = shm_rkey_export,
     .rkey_import = shm_rkey_import,
     .rkey_release = shm_rkey_release,
+    .rkey_maps = shm_rkey_maps,
 };

@@ -21,7 +21,8 @@ struct fanwire_mr {
 
 struct fanwire_rkey {
     STAILQ_ENTRY(fanwire_rkey) link;
-    uint64_t key;
+    uint64_t key, length;
+    bool writable;
     int error; /* why it could not be mapped */
     struct shm_mapping mapping;
 };
@@ -99,9 +100,11 @@ void shm_keep_grant(struct fanwire_ep *ep, const struct shm_message *grant, int 
         return;
     }
     rkey->key = grant->key;
+    rkey->length = grant->length;
+    rkey->writable = grant->rights & FANWIRE_WRITE;
     rkey->error = file < 0 ? file
-                           : shm_memfd_map(file, grant->offset, grant->length,
-                                           grant->rights & FANWIRE_WRITE, &rkey->mapping);
+                           : shm_memfd_map(file, grant->offset, grant->length, rkey->writable,
+                                           &rkey->mapping);
     STAILQ_INSERT_TAIL(&ep->grants, rkey, link);
     ep->grant_count++;
 }
@@ -167,6 +170,13 @@ fanwire_status shm_rkey_import(struct fanwire_ep *ep, const struct fanwire_blob 
     *rkey = grant;
     *mapped = grant->mapping.bytes;
     return FANWIRE_OK;
+}
+
+bool shm_rkey_maps(const struct fanwire_rkey *rkey, uint64_t offset, uint64_t length,
+                   uint32_t rights)
+{
+    return offset <= rkey->length && length <= rkey->length - offset &&
+           (rkey->writable || !(rights & FANWIRE_WRITE));
 }
 
 void shm_rkey_release(struct fanwire_rkey *rkey)

@@ -87,6 +87,8 @@ fanwire_status shm_rkey_export(struct fanwire_ep *ep, struct fanwire_mr *mr,
                                struct fanwire_blob *key);
 fanwire_status shm_rkey_import(struct fanwire_ep *ep, const struct fanwire_blob *key,
                                struct fanwire_rkey **rkey, void **mapped);
+bool shm_rkey_maps(const struct fanwire_rkey *rkey, uint64_t offset, uint64_t length,
+                   uint32_t rights);
 void shm_rkey_release(struct fanwire_rkey *rkey);
 /* `file` is as shm_socket_receive gave it, and stays the caller's. */
 void shm_keep_grant(struct fanwire_ep *ep, const struct shm_message *grant, int file);

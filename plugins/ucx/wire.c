@@ -50,7 +50,9 @@ struct ucx_prefix ucx_read_prefix(const uint8_t bytes[UCX_PREFIX_SIZE])
 /* The seed tells addresses from keys, and this format from any other. */
 static uint64_t checksum(const struct fanwire_blob *blob, size_t fields)
 {
-    return hash_add(FORMAT << 8 | fields, blob->bytes + WORD, blob->length - WORD);
+    uint64_t seed = hash_add(HASH_START, (uint8_t[]){FORMAT, fields}, 2);
+
+    return hash_add(seed, blob->bytes + WORD, blob->length - WORD);
 }
 
 static bool seal(struct fanwire_blob *blob, size_t fields, const void *packed, size_t length)

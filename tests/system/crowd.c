@@ -1,4 +1,4 @@
-/* A group of 256 real processes. */
+/* Many real processes at once. */
 #include "job.h"
 
 #ifdef __SANITIZE_ADDRESS__ /* under which a process costs ten times as much */
@@ -33,10 +33,52 @@ static void a_crowd_forms_a_group_and_multicasts(void **state)
     job_run(CROWD, in_a_crowd, NULL);
 }
 
+enum { STARTED, CHECKED };
+
+static atomic_uint greetings;
+static atomic_bool greeted_by_all;
+
+static void on_greeting(void *user, uint32_t from, const void *data, size_t length)
+{
+    (void)user;
+    CHECK(length == sizeof(from) && !memcmp(data, &from, length));
+    greeted_by_all = ++greetings == job_size;
+}
+
+static fanwire_config *with_greetings(void)
+{
+    fanwire_config *config = fanwire_config_new();
+
+    fanwire_config_set_message_handler(config, on_greeting, NULL);
+    return config;
+}
+
+static void all_pairs(const void *argument)
+{
+    fanwire_context *context = job_open(with_greetings(), NULL);
+
+    (void)argument;
+    job_meet(STARTED);
+    for (uint32_t peer = 0; peer < job_size; peer++)
+        OK(fanwire_send(context, peer, &job_rank, sizeof(job_rank)));
+    job_wait_for(context, &greeted_by_all);
+    for (uint32_t peer = 0; peer < job_size; peer++)
+        CHECK(job_peer(context, peer).connections == (peer != job_rank));
+    job_meet(CHECKED);
+    job_close(context);
+}
+
+static void all_pairs_connect_at_once_and_end_with_one_endpoint(void **state)
+{
+    (void)state;
+    job_run(job_is_on_basics() ? 32 : 5, all_pairs, NULL);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_crowd_forms_a_group_and_multicasts),
+        cmocka_unit_test(all_pairs_connect_at_once_and_end_with_one_endpoint),
     };
 
     return job_main(tests, COUNT(tests), argc, argv);

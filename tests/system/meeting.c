@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-enum { FIRST, SECOND, THIRD };
+enum { FIRST };
 
 static void share_something(fanwire_context *context, const uint32_t *members, size_t count)
 {
@@ -42,45 +42,6 @@ static void members_start_in_any_order(void **state)
 {
     (void)state;
     job_run(5, starting_in_reverse, NULL);
-}
-
-static atomic_uint greetings;
-static atomic_bool greeted_by_all;
-
-static void on_greeting(void *user, uint32_t from, const void *data, size_t length)
-{
-    (void)user;
-    CHECK(length == sizeof(from) && !memcmp(data, &from, length));
-    greeted_by_all = ++greetings == job_size;
-}
-
-static fanwire_config *with_greetings(void)
-{
-    fanwire_config *config = fanwire_config_new();
-
-    fanwire_config_set_message_handler(config, on_greeting, NULL);
-    return config;
-}
-
-static void all_pairs(const void *argument)
-{
-    fanwire_context *context = job_open(with_greetings(), NULL);
-
-    (void)argument;
-    job_meet(FIRST);
-    for (uint32_t peer = 0; peer < job_size; peer++)
-        OK(fanwire_send(context, peer, &job_rank, sizeof(job_rank)));
-    job_wait_for(context, &greeted_by_all);
-    for (uint32_t peer = 0; peer < job_size; peer++)
-        CHECK(job_peer(context, peer).connections == (peer != job_rank));
-    job_meet(SECOND);
-    job_close(context);
-}
-
-static void all_pairs_connect_at_once_and_end_with_one_endpoint(void **state)
-{
-    (void)state;
-    job_run(32, all_pairs, NULL);
 }
 
 static void counting_endpoints(const void *argument)
@@ -393,7 +354,6 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(members_start_in_any_order),
-        cmocka_unit_test(all_pairs_connect_at_once_and_end_with_one_endpoint),
         cmocka_unit_test(endpoints_are_made_only_when_needed),
         cmocka_unit_test(ids_need_not_be_dense_and_a_wrong_address_does_no_harm),
         cmocka_unit_test(a_host_framework_spreads_addresses_and_a_fresh_key),

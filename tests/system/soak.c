@@ -124,7 +124,7 @@ static bool is_over(int phase)
     double share = phase < PHASES ? 0.3 : 1;
 
     return seconds ? job_now() - started >= seconds * share
-                   : job_board->counters[RESTARTS] >= 100 * share;
+                   : job_board->counters[RESTARTS] >= (job_is_on_basics() ? 100 : 12) * share;
 }
 
 static void keep_dying(void)

@@ -286,6 +286,13 @@ struct fanwire_plugin {
 
     /* Gives up the address of `listen` at once. Endpoints that have been accepted live on. */
     void (*unlisten)(struct fanwire_worker *worker);
+
+    /*
+     * Whether that range of an imported key's mapping can be touched with those rights. Without it
+     * the host takes the peer's word.
+     */
+    bool (*rkey_maps)(const struct fanwire_rkey *rkey, uint64_t offset, uint64_t length,
+                      uint32_t rights);
 };
 
 FANWIRE_EXPORT extern const struct fanwire_plugin fanwire_plugin;

@@ -105,6 +105,16 @@ static void unused_keys_are_harmless(void)
 }
 
 /* Returns the region, on the second side, or where it is mapped, on the first. */
+static void require_extent(const struct key *key, uint32_t rights)
+{
+    require(CALL(rkey_maps, key->rkey, 0, LENGTH, FANWIRE_READ) &&
+                CALL(rkey_maps, key->rkey, 0, 1, FANWIRE_WRITE) == !!(rights & FANWIRE_WRITE),
+            "rkey_maps is wrong about a mapping's rights");
+    require(!CALL(rkey_maps, key->rkey, 1, LENGTH, FANWIRE_READ) &&
+                !CALL(rkey_maps, key->rkey, UINT64_MAX, 2, FANWIRE_READ),
+            "rkey_maps allows a range that leaves the mapping");
+}
+
 static uint8_t *map(struct link *link, uint32_t flags, struct region **region)
 {
     struct key *key;
@@ -117,6 +127,8 @@ static uint8_t *map(struct link *link, uint32_t flags, struct region **region)
     key = key_import(link);
     require(key->mapped, "a region in a sealed memfd was not mapped");
     require_contents(key, REGION_SEED);
+    if (side.plugin.rkey_maps)
+        require_extent(key, flags);
     return key->mapped;
 }
 

@@ -108,6 +108,8 @@ fanwire_status memory_export(struct fanwire_ep *ep, struct fanwire_mr *mr,
 fanwire_status memory_import(struct fanwire_ep *ep, const struct fanwire_blob *key,
                              struct fanwire_rkey **rkey, void **mapped);
 void memory_release(struct fanwire_rkey *rkey);
+bool memory_maps(const struct fanwire_rkey *rkey, uint64_t offset, uint64_t length,
+                 uint32_t rights);
 void memory_drop_grants(struct fanwire_ep *ep);
 /* Carries out a write or read, if its key allows. */
 fanwire_status memory_access(const struct packet *packet);

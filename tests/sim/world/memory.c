@@ -101,6 +101,14 @@ static bool covers(const struct fanwire_mr *mr, uint64_t offset, uint64_t length
     return !mr->revoked && offset <= mr->memory.length && length <= mr->memory.length - offset;
 }
 
+bool memory_maps(const struct fanwire_rkey *rkey, uint64_t offset, uint64_t length, uint32_t rights)
+{
+    const struct fanwire_memory *memory = &rkey->mr->memory;
+
+    return offset <= memory->length && length <= memory->length - offset &&
+           !(rights & FANWIRE_WRITE & ~memory->rights);
+}
+
 fanwire_status memory_access(const struct packet *packet)
 {
     const struct fanwire_op *op = packet->op;

@@ -302,4 +302,5 @@ const struct fanwire_plugin fanwire_plugin = {
     .listen = listen_at,
     .dial = dial,
     .adopt = adopt,
+    .rkey_maps = memory_maps,
 };
