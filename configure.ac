@@ -1,4 +1,4 @@
-AC_PREREQ([2.69])
+AC_PREREQ([2.71])
 AC_INIT([Fanwire], [0.1.0], [], [fanwire])
 AC_CONFIG_SRCDIR([core/include/fanwire/fanwire.h])
 AC_CONFIG_AUX_DIR([contrib/aux])
@@ -16,6 +16,9 @@ rm() {
 }
 
 AC_PROG_CC
+AC_COMPILE_IFELSE([AC_LANG_SOURCE([[#if __GNUC__ < 16 && __clang_major__ < 22
+    #error too old
+    #endif]])], [], [AC_MSG_ERROR([$CC is too old: Fanwire needs GCC 16 or clang 22; name one in CC])])
 AC_PROG_LN_S
 AM_PROG_AR
 LT_INIT([disable-static dlopen])
@@ -32,9 +35,8 @@ AS_CASE([$enable_sanitizers], [yes], [enable_sanitizers=address,undefined],
 AS_IF([test "$enable_sanitizers" != no],
     [AC_SUBST([SANITIZE],
         ["-fsanitize=$enable_sanitizers -fno-sanitize-recover=all -fno-omit-frame-pointer"])])
-# The only fences order memory between processes, which ThreadSanitizer does not see in any case.
 AM_CONDITIONAL([SANITIZED], [test "$enable_sanitizers" != no])
-AS_CASE([$enable_sanitizers], [*thread*], [SANITIZE="$SANITIZE -Wno-unknown-warning-option -Wno-tsan"])
+# The only fences order memory between processes, which ThreadSanitizer does not see in any case.
 AS_CASE([$enable_sanitizers], [*thread*], [SANITIZE="$SANITIZE -Wno-tsan"])
 # Only clang has the fuzzer, and it does not define GCC's macro. Tracing comparisons is slow, and
 # tests/fuzz turns it on where it helps.
@@ -85,8 +87,7 @@ cat <<SUMMARY
 Fanwire $PACKAGE_VERSION, to be installed in $prefix
   Plugins:
 $plugin_summary
-  PMIx:        $have_pmix
-  Tests:       $have_cmocka
   MPI_Bcast:$mpi_summary
+  PMIx:                $have_pmix
   Tests:               $have_cmocka
 SUMMARY

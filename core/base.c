@@ -2,7 +2,7 @@
 
 #include <search.h>
 
-static _Thread_local char last_error[FW_MESSAGE_SIZE];
+static thread_local char last_error[FW_MESSAGE_SIZE];
 
 const char *fanwire_version(void)
 {

@@ -10,13 +10,13 @@
 #include <sys/queue.h>
 
 #define FW_COUNT(array) (sizeof(array) / sizeof((array)[0]))
-#define FW_CONTAINER(pointer, type, field) ((type *)((char *)(pointer)-offsetof(type, field)))
+#define FW_CONTAINER(pointer, type, field) ((type *)((char *)(pointer) - offsetof(type, field)))
 #define FW_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 
 /* Walks a TAILQ whose current element the body may remove. Declares `it`. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): a name that is being declared takes none */
-#define FW_FOREACH_SAFE(it, head, field)                                  \
-    for (__typeof__(TAILQ_FIRST(head)) it = TAILQ_FIRST(head), it##_next; \
+#define FW_FOREACH_SAFE(it, head, field)                              \
+    for (typeof(TAILQ_FIRST(head)) it = TAILQ_FIRST(head), it##_next; \
          (it) && (it##_next = TAILQ_NEXT(it, field), true); (it) = it##_next)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
@@ -45,7 +45,7 @@ static inline bool fw_within(uint64_t offset, uint64_t length, uint64_t size)
 
 /* Sets the thread's last error, which the arguments may quote. */
 void fw_explain(const char *format, ...) FW_PRINTF(1);
-void fw_vexplain(const char *format, va_list args) __attribute__((format(printf, 1, 0)));
+[[gnu::format(printf, 1, 0)]] void fw_vexplain(const char *format, va_list args);
 
 /* Explains an error and yields its status. A macro, so that analysers see the value. */
 #define fw_fail(status, ...) (fw_explain(__VA_ARGS__), (status))

@@ -12,10 +12,8 @@ static void call_free(struct fw_call *call)
     free(call);
 }
 
-void fanwire_at_flush(void *user, const struct fanwire_result *result)
+void fanwire_at_flush(void *, const struct fanwire_result *)
 {
-    (void)user;
-    (void)result;
 }
 
 void fw_call_fail(struct fw_call *call, fanwire_status status, uint32_t suspect, const char *format,

@@ -271,7 +271,7 @@ static fanwire_status check_spelling(const struct fw_catalog *catalog, const str
 fanwire_status fw_catalog_init(struct fw_catalog *catalog, const struct fw_env *env,
                                const fanwire_config *config)
 {
-    struct name_list transports = {0}, devices = {0};
+    struct name_list transports = {}, devices = {};
     struct fw_transport *transport;
     fanwire_status status;
 

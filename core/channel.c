@@ -418,7 +418,7 @@ static bool receive(struct fw_lane *lane, const struct fanwire_frame *frame)
 {
     struct fw_channel *channel = &lane->channel;
     struct header header;
-    struct fw_reader body = {0};
+    struct fw_reader body = {};
 
     decode(frame, &header);
     if (header.head.bad)
@@ -474,14 +474,13 @@ static void *place_piece(struct fw_lane *lane, struct header *header, size_t off
     return span.iov_base;
 }
 
-void *fw_channel_place(const struct fanwire_host *host, void *user,
-                       const struct fanwire_frame *frame, size_t offset, size_t *length)
+void *fw_channel_place(const struct fanwire_host *, void *user, const struct fanwire_frame *frame,
+                       size_t offset, size_t *length)
 {
     struct fw_lane *lane = user;
     struct header header;
     uint8_t *place;
 
-    (void)host;
     decode(frame, &header);
     *length = frame->payload_length - offset;
     if (lane->link.closing || header.head.bad)
@@ -495,15 +494,14 @@ void *fw_channel_place(const struct fanwire_host *host, void *user,
 }
 
 /* The inbox moves as it grows, so only pieces are held. */
-void *fw_channel_hold(const struct fanwire_host *host, void *user,
-                      const struct fanwire_frame *frame, uint64_t index)
+void *fw_channel_hold(const struct fanwire_host *, void *user, const struct fanwire_frame *frame,
+                      uint64_t index)
 {
     struct fw_lane *lane = user;
     struct header header;
     fanwire_region *region;
     uint64_t start;
 
-    (void)host;
     decode(frame, &header);
     if (lane->link.closing || header.head.bad || !is_piece(header.kind))
         return NULL;

@@ -176,7 +176,7 @@ void fanwire_config_set_endpoint_handler(fanwire_config *config, fanwire_endpoin
 fanwire_status fanwire_config_set_platform(fanwire_config *config,
                                            const struct fanwire_platform *platform)
 {
-    struct fanwire_platform copy = {0};
+    struct fanwire_platform copy = {};
 
     if (platform)
         fw_copy_sized(&copy, sizeof(copy), platform, platform->size);

@@ -6,8 +6,7 @@
 
 enum { LINE = 64 };
 
-__attribute__((target("avx2"))) static void stream_lines(uint8_t *to, const uint8_t *from,
-                                                         size_t length)
+[[gnu::target("avx2")]] static void stream_lines(uint8_t *to, const uint8_t *from, size_t length)
 {
     for (size_t at = 0; at < length; at += sizeof(__m256i))
         _mm256_stream_si256((__m256i *)(to + at),

@@ -6,26 +6,23 @@
 #include <sodium.h>
 #include <time.h>
 
-static uint64_t real_now(void *user)
+static uint64_t real_now(void *)
 {
     struct timespec now;
 
-    (void)user;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * FW_SECOND + now.tv_nsec;
 }
 
-static void real_random(void *user, void *bytes, size_t length)
+static void real_random(void *, void *bytes, size_t length)
 {
-    (void)user;
     randombytes_buf(bytes, length);
 }
 
-static void real_sleep(void *user, int fd, int64_t timeout)
+static void real_sleep(void *, int fd, int64_t timeout)
 {
     struct timespec limit = {(time_t)(timeout / FW_SECOND), (long)(timeout % FW_SECOND)};
 
-    (void)user;
     ppoll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, timeout < 0 ? NULL : &limit, NULL);
 }
 

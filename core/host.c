@@ -23,12 +23,11 @@ static void host_log(const struct fanwire_host *host, enum fanwire_log_level lev
 }
 
 FW_PRINTF(3)
-static fanwire_status host_fail(const struct fanwire_host *host, fanwire_status status,
+static fanwire_status host_fail(const struct fanwire_host *, fanwire_status status,
                                 const char *format, ...)
 {
     va_list args;
 
-    (void)host;
     va_start(args, format);
     fw_vexplain(format, args);
     va_end(args);

@@ -39,9 +39,9 @@ fanwire_status fanwire_inspect(const fanwire_config *config,
                                const struct fanwire_inspector *inspector)
 {
     struct fanwire_inspector copy;
-    struct fw_env env = {0};
+    struct fw_env env = {};
     struct fw_locality locality;
-    struct fw_catalog catalog = {0};
+    struct fw_catalog catalog = {};
     const struct fw_transport *transport;
     char error[FW_MESSAGE_SIZE];
     fanwire_status status;

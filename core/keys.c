@@ -79,7 +79,7 @@ static size_t export_parts(struct fw_lane *lane, fanwire_region *region, struct 
 /* Without a region, it says that there is nothing to remember. */
 static void send_key(struct fw_lane *lane, uint32_t id, uint32_t generation, struct fw_grant *grant)
 {
-    struct fw_writer head = FW_WRITER(24), body = {0};
+    struct fw_writer head = FW_WRITER(24), body = {};
     size_t count = grant ? export_parts(lane, grant->region, &body) : 0;
 
     if (grant)

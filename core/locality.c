@@ -7,7 +7,7 @@
 
 void fw_locality_init(struct fw_locality *locality)
 {
-    *locality = (struct fw_locality){0};
+    *locality = (struct fw_locality){};
     locality->bound = !sched_getaffinity(0, sizeof(locality->binding), &locality->binding) &&
                       CPU_COUNT(&locality->binding) < sysconf(_SC_NPROCESSORS_ONLN);
 }

@@ -6,7 +6,6 @@
 #define FW_LOCK_H
 
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <stdint.h>
 
 /* Zero is a free lock, and a condition that nobody waits for. */

@@ -310,7 +310,7 @@ bool fw_wait_until(fanwire_context *context, bool (*done)(void *), void *argumen
                    uint64_t deadline)
 {
     struct fw_progress *progress = &context->progress;
-    struct lull lull = {0};
+    struct lull lull = {};
     bool reached, worked = false;
 
     if (progress->host_armed) /* or else each step would ring, and this thread never sleep */
@@ -331,7 +331,7 @@ bool fw_wait_until(fanwire_context *context, bool (*done)(void *), void *argumen
         if (progress->sleeper == FW_WAITER_SLEEPS && changes == progress->changes) {
             follow(context, deadline);
         } else if (step(context) || changes != progress->changes) {
-            lull = (struct lull){0};
+            lull = (struct lull){};
             breathe(context, false);
         } else {
             idle(context, FW_WAITER_SLEEPS, &lull, deadline);
@@ -391,7 +391,7 @@ static void *run_thread(void *argument)
 {
     fanwire_context *context = argument;
     struct fw_progress *progress = &context->progress;
-    struct lull lull = {0};
+    struct lull lull = {};
 
     fw_enter(context);
     while (!progress->stopping) {
@@ -400,7 +400,7 @@ static void *run_thread(void *argument)
         } else if (progress->stream.flowing) {
             serve_stream(context);
         } else if (step(context)) {
-            lull = (struct lull){0};
+            lull = (struct lull){};
             breathe(context, false);
         } else {
             idle(context, FW_THREAD_SLEEPS, &lull, FW_NEVER);

@@ -19,7 +19,7 @@ static fanwire_status grow_slots(fanwire_context *context)
         return fw_fail(FANWIRE_ERR_LIMIT, "a context can have at most %d regions", MAX_SLOTS - 1);
     if (!(slots = realloc(context->slots, count * sizeof(*slots))))
         return fw_no_memory();
-    slots[NO_SLOT] = (struct fw_region_slot){0};
+    slots[NO_SLOT] = (struct fw_region_slot){};
     for (uint32_t id = first; id < count; id++)
         slots[id] = (struct fw_region_slot){.next_free = id + 1 < count ? id + 1 : NO_SLOT};
     context->slots = slots;

@@ -90,7 +90,7 @@ void fw_requests_lose_region(fanwire_region *region)
 {
     struct fw_request_list *held = &region->context->requests.held;
     struct fw_request *request;
-    struct fw_request end = {0};
+    struct fw_request end = {};
 
     move(&end, held);
     while ((request = TAILQ_FIRST(held)) != &end) {

@@ -1,6 +1,7 @@
 #include "value.h"
 
 #include <ctype.h>
+#include <stdckdint.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -92,7 +93,7 @@ static bool parse_scaled(const char *text, const struct unit *unit, uint64_t *re
             continue;
         }
         digits = digits * 10 + (*text - '0');
-        if (digits > UINT64_MAX || (point && __builtin_mul_overflow(divisor, 10, &divisor)))
+        if (digits > UINT64_MAX || (point && ckd_mul(&divisor, divisor, 10)))
             return false;
         any = true;
     }

@@ -22,7 +22,7 @@ struct fw_reader {
 };
 
 /* A writer over `size` bytes that last as long as the enclosing block. */
-#define FW_WRITER(size) ((struct fw_writer){.bytes = (uint8_t[size]){0}, .capacity = (size)})
+#define FW_WRITER(size) ((struct fw_writer){.bytes = (uint8_t[size]){}, .capacity = (size)})
 
 static inline struct fw_writer fw_writer(void *bytes, size_t capacity)
 {

@@ -131,13 +131,12 @@ static void tell(struct fw_peer *peer, enum message kind, uint32_t number)
 }
 
 /* An allgather says nothing of the survivors if a member has gone, so then each is asked. */
-static void on_restarted(void *user, const uint8_t *items, const struct fw_fault *fault)
+static void on_restarted(void *user, const uint8_t *items, const struct fw_fault *)
 {
     struct drain *drain = user;
     bool matters =
         !state_of(drain->context)->closing || !TAILQ_EMPTY(&drain->context->requests.held);
 
-    (void)fault;
     for (uint32_t i = 0; !items && matters && i < drain->roster.count; i++) {
         struct fw_peer *peer =
             i == drain->roster.rank ? NULL : fw_peer_get(drain->context, drain->roster.ids[i]);
@@ -290,7 +289,7 @@ static fanwire_status start(fanwire_context *context, const struct fw_roster *ro
 fanwire_status fanwire_drain(fanwire_context *context, fanwire_done_fn *done, void *user)
 {
     fw_enter(context);
-    return fw_leave(context, start(context, &(struct fw_roster){0}, done, user));
+    return fw_leave(context, start(context, &(struct fw_roster){}, done, user));
 }
 
 fanwire_status fanwire_drain_all(fanwire_context *context, const uint32_t *members, size_t count,

@@ -5,8 +5,8 @@
 
 enum message { CALL, ACCEPT, REJECT };
 
-_Static_assert(sizeof(struct fanwire_connection_info) >= 8 + FW_TOKEN + 4 + FW_MAX_ADDRESSES,
-               "the magic, the token and the addresses must fit");
+static_assert(sizeof(struct fanwire_connection_info) >= 8 + FW_TOKEN + 4 + FW_MAX_ADDRESSES,
+              "the magic, the token and the addresses must fit");
 
 /* `code` is a purpose or a status. */
 static void tell(struct fw_peer *peer, enum message kind, unsigned code, const char *reason,

@@ -172,14 +172,13 @@ static bool serve(fanwire_context *context, const struct asker *asker, enum mess
     return true;
 }
 
-static bool receive(struct fw_peer *peer, struct fw_reader *head, struct fw_reader *body)
+static bool receive(struct fw_peer *peer, struct fw_reader *head, struct fw_reader *)
 {
     enum message kind = fw_read8(head);
     struct asker asker = {.peer = peer, .ticket = fw_read32(head)};
     struct fanwire_handle packed;
     uint64_t id;
 
-    (void)body;
     if (kind == ANSWER) {
         fw_read(head, &packed, sizeof(packed));
         return !head->bad && take_answer(peer->context, &asker, &packed);

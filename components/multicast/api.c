@@ -35,7 +35,7 @@ fanwire_status fanwire_group_create(fanwire_context *context,
                                     const struct fanwire_group_params *params,
                                     fanwire_group **group)
 {
-    struct fanwire_group_params copy = {0};
+    struct fanwire_group_params copy = {};
     fanwire_status status;
 
     if (!context || !group || (params && !params->size))

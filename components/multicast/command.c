@@ -337,8 +337,8 @@ static void publish(struct fw_stream *stream)
                                    .impatient = params->delivered || params->reread ||
                                                 params->flags & FANWIRE_GROUP_LATEST_ONLY,
                                    .floor = stream->settled};
-    struct fw_lineup lineup = {0};
-    struct fw_reader in = {0};
+    struct fw_lineup lineup = {};
+    struct fw_reader in = {};
 
     command->changed = command->urgent = false;
     if (out.bytes && forget_the_long_gone(&command->draft)) {
@@ -460,7 +460,7 @@ void fw_command_start(struct fw_stream *stream, struct fw_lineup *lineup)
     }
     stream->command = command;
     command->draft = *lineup;
-    *lineup = (struct fw_lineup){0};
+    *lineup = (struct fw_lineup){};
     command->doom_at = FW_NEVER;
     command->begun = stream->settled;
     TAILQ_INIT(&command->laggards);

@@ -168,7 +168,7 @@ static bool take_lineup(const struct fw_mail *mail, struct fw_lineup *lineup)
 
 static bool on_lineup(const struct fw_mail *mail)
 {
-    struct fw_lineup lineup = {0};
+    struct fw_lineup lineup = {};
     bool good = take_lineup(mail, &lineup);
 
     fw_lineup_free(&lineup);
@@ -282,7 +282,7 @@ void fw_group_catch_up(fanwire_group *group)
     fanwire_context *context = group->context;
 
     do {
-        __typeof__(group->early) early = TAILQ_HEAD_INITIALIZER(early);
+        typeof(group->early) early = TAILQ_HEAD_INITIALIZER(early);
 
         TAILQ_CONCAT(&early, &group->early, link);
         group->early_bytes = 0;

@@ -172,7 +172,7 @@ bool fw_engine_add_target(struct fw_object *object, struct fw_target *target)
 
 const struct fw_target *fw_engine_target(const struct fw_object *object, uint32_t id)
 {
-    static const struct fw_target unwanted = {0};
+    static const struct fw_target unwanted = {};
     const struct fw_peer *peer;
 
     for (size_t i = 0; i < object->part.target_count; i++)

@@ -173,7 +173,7 @@ void fw_epoch_begin(struct fw_stream *stream, const struct fw_bulletin *bulletin
     fw_epoch_end(stream);
     fw_lineup_free(&stream->lineup);
     stream->lineup = *lineup;
-    *lineup = (struct fw_lineup){0};
+    *lineup = (struct fw_lineup){};
     vouch_for_all(stream);
 
     move_in_tree(stream, &layout, bulletin->floor); /* whose goodbyes belong to the old epoch */

@@ -285,7 +285,7 @@ static fanwire_status prepare(struct fw_forming *forming, const uint32_t *member
 {
     fanwire_group *group = forming->group;
     uint32_t root = members && count ? members[0] : 0;
-    struct fw_roster roster = {0};
+    struct fw_roster roster = {};
     fanwire_status status = FANWIRE_OK;
 
     if (!(group->params.flags & FANWIRE_GROUP_JOIN))

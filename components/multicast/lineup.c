@@ -18,7 +18,7 @@ void fw_seat_write(struct fw_writer *out, const struct fw_seat *seat)
 
 struct fw_seat fw_seat_read(struct fw_reader *in)
 {
-    struct fw_seat seat = {0};
+    struct fw_seat seat = {};
     unsigned flags;
 
     seat.id = fw_read32(in);
@@ -46,7 +46,7 @@ bool fw_lineup_read(struct fw_lineup *lineup, struct fw_reader *in)
 {
     uint32_t count = fw_read32(in);
 
-    *lineup = (struct fw_lineup){0};
+    *lineup = (struct fw_lineup){};
     if (!count || count > MAX_SEATS || count > in->left / FW_SEAT_SIZE ||
         !(lineup->seats = malloc(count * sizeof(*lineup->seats))))
         return false;
@@ -123,5 +123,5 @@ void fw_lineup_free(struct fw_lineup *lineup)
 {
     free(lineup->seats);
     free(lineup->by_id);
-    *lineup = (struct fw_lineup){0};
+    *lineup = (struct fw_lineup){};
 }

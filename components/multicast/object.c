@@ -259,7 +259,7 @@ void fw_object_leave_epoch(struct fw_object *object)
     cut_feeds(object, false);
     drop_schedule(object);
     object->disturbed |= object->exposed || object->part.pulling;
-    object->part = (struct fw_part){0};
+    object->part = (struct fw_part){};
     if (object->state == FW_OBJECT_EXPECTED) {
         *slot_of(object) = NULL;
         fw_object_free(object);

@@ -91,7 +91,7 @@ static void probe(struct fw_stream *stream, struct fw_object *object, double rat
     uint64_t piece = fw_min(total / LEAST_PROBE_PUTS, object->info.length);
 
     stream->watch.uplink_rate = rate;
-    stream->watch.probe = (struct fw_flow){0};
+    stream->watch.probe = (struct fw_flow){};
     for (uint64_t left = fw_min(total / piece, MOST_PROBE_PUTS); left; left--) {
         struct fw_put *put = fw_put_new(object, FW_FOR_PROBE, &target, 0);
 
@@ -162,7 +162,7 @@ void fw_pace_forget(struct fw_stream *stream)
 {
     struct fw_edge *edge;
 
-    stream->watch.in = stream->watch.out = (struct fw_flow){0};
+    stream->watch.in = stream->watch.out = (struct fw_flow){};
     SLIST_FOREACH(edge, &stream->watch.edge_list, link)
     edge->latency = edge->puts = 0;
 }

@@ -257,7 +257,7 @@ void fw_ring_reset(struct fw_stream *stream)
     if (ring->region)
         fw_region_revoke(ring->region, false, NULL, NULL);
     free(ring->pending);
-    *ring = (struct fw_ring){0};
+    *ring = (struct fw_ring){};
     if (stream->get_epoch)
         fw_transfer_cancel(&stream->get, true);
 }

@@ -114,7 +114,7 @@ struct fw_stream {
     struct fw_obituary {
         uint32_t nonce;
         struct fw_fault fault;
-    } * obituaries;
+    } *obituaries;
     uint32_t obituaries_written, obituaries_read;
 
     uint32_t epoch;

@@ -231,7 +231,7 @@ void fw_tell_store(struct fw_peer *peer, enum fw_message kind, const struct fw_o
                    const struct fw_handle *store)
 {
     struct fw_stream_name name =
-        object ? fw_stream_name(object->stream) : (struct fw_stream_name){0};
+        object ? fw_stream_name(object->stream) : (struct fw_stream_name){};
     struct fw_writer head = FW_WRITER(FW_MAX_HEAD);
 
     write_name(&head, kind, &name);

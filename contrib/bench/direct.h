@@ -3,7 +3,6 @@
 #ifndef DIRECT_H
 #define DIRECT_H
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 

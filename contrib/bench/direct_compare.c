@@ -78,9 +78,8 @@ static double now(void)
     return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
-static bool is_caught_up(void *user)
+static bool is_caught_up(void *)
 {
-    (void)user;
     return events >= awaited;
 }
 
@@ -90,9 +89,8 @@ static void await(unsigned count)
     must(fanwire_wait(context, is_caught_up, NULL, 60000));
 }
 
-static void on_card(void *user, uint32_t from, const void *data, size_t length)
+static void on_card(void *, uint32_t, const void *data, size_t length)
 {
-    (void)user, (void)from;
     memcpy(their_card, data, length < sizeof(their_card) ? length : sizeof(their_card));
     events++;
 }
@@ -105,24 +103,21 @@ void direct_swap(void *card, size_t size)
     must(fanwire_barrier(context, NULL, 0));
 }
 
-static void on_done(void *user, const struct fanwire_result *result)
+static void on_done(void *, const struct fanwire_result *result)
 {
-    (void)user;
     if (result->status)
         errx(1, "%s", result->message);
     events++;
 }
 
-static void on_incoming(void *user, const struct fanwire_object *object)
+static void on_incoming(void *, const struct fanwire_object *object)
 {
-    (void)user;
     must(fanwire_group_accept_region(object, region, 0, NULL));
 }
 
-static void on_completion(void *user, const struct fanwire_object *object,
+static void on_completion(void *user, const struct fanwire_object *,
                           const struct fanwire_result *result)
 {
-    (void)object;
     on_done(user, result);
 }
 
@@ -165,9 +160,8 @@ static void meet(void)
 
 /* It runs as the condition of a wait, during which Fanwire's own thread keeps off the processors.
  */
-static bool run_direct(void *user)
+static bool run_direct(void *)
 {
-    (void)user;
     meet();
     if (rank) {
         if (way.op == DIRECT_SEND)

@@ -87,7 +87,7 @@ unsigned direct_open(const char *provider, const char *device, uint8_t *buffer, 
     CHECK(fi_fabric(info->fabric_attr, &fabric, NULL));
     CHECK(fi_domain(fabric, info, &domain, NULL));
     CHECK(fi_cq_open(domain, &(struct fi_cq_attr){.format = FI_CQ_FORMAT_CONTEXT}, &cq, NULL));
-    CHECK(fi_av_open(domain, &(struct fi_av_attr){0}, &av, NULL));
+    CHECK(fi_av_open(domain, &(struct fi_av_attr){}, &av, NULL));
     CHECK(fi_endpoint(domain, info, &ep, NULL));
     CHECK(fi_ep_bind(ep, &av->fid, 0));
     CHECK(fi_ep_bind(ep, &cq->fid, FI_TRANSMIT | FI_RECV));
@@ -108,9 +108,8 @@ void direct_close(void)
     fi_close(&ep->fid);
 }
 
-const char *direct_use(unsigned setup)
+const char *direct_use(unsigned)
 {
-    (void)setup;
     return "";
 }
 

@@ -37,18 +37,15 @@ static void must(ucs_status_t status)
         errx(1, "%s", ucs_status_string(status));
 }
 
-static void on_sent(void *request, ucs_status_t status, void *user)
+static void on_sent(void *request, ucs_status_t status, void *)
 {
-    (void)user;
     must(status);
     ucp_request_free(request);
     pending--;
 }
 
-static void on_received(void *request, ucs_status_t status, const ucp_tag_recv_info_t *info,
-                        void *user)
+static void on_received(void *request, ucs_status_t status, const ucp_tag_recv_info_t *, void *user)
 {
-    (void)info;
     on_sent(request, status, user);
 }
 
@@ -106,7 +103,7 @@ static void join(struct setup *setup, ucp_context_h context, size_t length)
     size_t size;
     void *key;
 
-    must(ucp_worker_create(context, &(ucp_worker_params_t){0}, &setup->worker));
+    must(ucp_worker_create(context, &(ucp_worker_params_t){}, &setup->worker));
     must(ucp_worker_get_address(setup->worker, &address, &size));
     pack(card.worker, address, size);
     ucp_worker_release_address(setup->worker, address);

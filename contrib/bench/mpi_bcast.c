@@ -8,7 +8,6 @@
  * make 1,000 communicators, broadcast on each and free them.
  */
 #include <mpi.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

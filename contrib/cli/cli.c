@@ -25,9 +25,8 @@ void cli_error(const char *format, ...)
         fprintf(stderr, "%s: rank %u: %s\n", program_invocation_name, rank, message);
 }
 
-static void log_line(void *user, enum fanwire_log_level level, const char *message)
+static void log_line(void *, enum fanwire_log_level level, const char *message)
 {
-    (void)user;
     cli_error("%s%s", level == FANWIRE_LOG_WARN ? "warning: " : "", message);
 }
 

@@ -16,7 +16,7 @@ int cli_perf(int argc, char **argv);
 int cli_run(int argc, char **argv);
 
 /* Prints "fanwire COMMAND: message" as one write to stderr, with the rank once it is known. */
-void cli_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
+[[gnu::format(printf, 1, 2)]] void cli_error(const char *format, ...);
 
 /* Returns a configuration that logs through cli_error, for the caller to free. Exits on failure. */
 fanwire_config *cli_config(void);

@@ -16,9 +16,8 @@ static void check(fanwire_status status)
     }
 }
 
-static void on_coin(void *user, uint32_t from, const void *data, size_t length)
+static void on_coin(void *, uint32_t, const void *, size_t)
 {
-    (void)user, (void)from, (void)data, (void)length;
     received++;
 }
 

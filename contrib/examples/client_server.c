@@ -21,9 +21,8 @@ static void check(fanwire_status status)
     }
 }
 
-static bool has_gone(void *user)
+static bool has_gone(void *)
 {
-    (void)user;
     return fanwire_peer_status(context, endpoint) != FANWIRE_OK;
 }
 

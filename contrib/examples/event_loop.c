@@ -22,9 +22,8 @@ static void pass_on(void)
     check(fanwire_send(context, (fanwire_rank(context) + 1) % fanwire_size(context), "", 0));
 }
 
-static void on_token(void *user, uint32_t from, const void *data, size_t length)
+static void on_token(void *, uint32_t, const void *, size_t)
 {
-    (void)user, (void)from, (void)data, (void)length;
     if (++laps < LAPS || fanwire_rank(context) != 0)
         pass_on();
 }

@@ -39,7 +39,7 @@ static struct {
 } totals;
 
 /* A host may build the collectives that we call out of broadcasts of its own. */
-static _Thread_local bool inside;
+static thread_local bool inside;
 
 static int64_t now(void)
 {

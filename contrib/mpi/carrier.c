@@ -55,10 +55,9 @@ static void on_incoming(void *user, const struct fanwire_object *object)
     carrier->offers[object->sender] = (struct offer){object->id, object->length, true};
 }
 
-static void on_completion(void *user, const struct fanwire_object *object,
+static void on_completion(void *, const struct fanwire_object *object,
                           const struct fanwire_result *result)
 {
-    (void)user;
     if (object->user) /* or else the group has stopped before it was answered */
         end_transfer(object->user, result->status ? MPI_ERR_OTHER : MPI_SUCCESS, result->message);
 }
@@ -185,7 +184,7 @@ static bool form_group(struct carrier *carrier, struct opening *opening)
                                           .incoming = on_incoming,
                                           .completion = on_completion,
                                           .user = carrier};
-    struct transfer probe = {.range = {&(char){0}, 1}};
+    struct transfer probe = {.range = {&(char){}, 1}};
 
     if (fanwire_group_create(carrier->context, &params, &carrier->group))
         end_transfer(&probe, MPI_ERR_OTHER, fanwire_last_error());

@@ -42,9 +42,8 @@ void host_progress(void)
 }
 
 /* MPI_Bcast hands what a module returns to the error handler. */
-int host_raise(MPI_Comm comm, int code)
+int host_raise(MPI_Comm, int code)
 {
-    (void)comm;
     return code;
 }
 
@@ -106,9 +105,8 @@ static void module_destruct(fanwire_module_t *module)
 static OBJ_CLASS_INSTANCE(fanwire_module_t, mca_coll_base_module_t, module_construct,
                           module_destruct);
 
-static int init_query(bool progress_threads, bool mpi_threads)
+static int init_query(bool, bool)
 {
-    (void)progress_threads, (void)mpi_threads;
     return OMPI_SUCCESS;
 }
 

@@ -9,7 +9,6 @@
 #ifndef MPI_CONTEST_H
 #define MPI_CONTEST_H
 
-#include <stdbool.h>
 #include <stdint.h>
 
 enum {

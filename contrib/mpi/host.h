@@ -3,7 +3,6 @@
 #define MPI_HOST_H
 
 #include <mpi.h>
-#include <stdbool.h>
 #include <stdint.h>
 
 /* The arguments of one MPI_Bcast. */

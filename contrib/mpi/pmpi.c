@@ -2,6 +2,7 @@
 #include "bcast.h"
 
 #include <fanwire/types.h>
+#include <stdckdint.h>
 #include <stdlib.h>
 
 static int state_key = MPI_KEYVAL_INVALID;
@@ -15,21 +16,18 @@ int host_bcast(const struct call *call)
     return PMPI_Bcast(call->buffer, (int)call->count, call->type, call->root, call->comm);
 }
 
-static int query_request(void *user, MPI_Status *status)
+static int query_request(void *, MPI_Status *)
 {
-    (void)user, (void)status;
     return MPI_SUCCESS;
 }
 
-static int free_request(void *user)
+static int free_request(void *)
 {
-    (void)user;
     return MPI_SUCCESS;
 }
 
-static int cancel_request(void *user, int complete)
+static int cancel_request(void *, int)
 {
-    (void)user, (void)complete;
     return MPI_SUCCESS;
 }
 
@@ -57,16 +55,14 @@ int host_world_min(int64_t *values, int count)
     return PMPI_Allreduce(MPI_IN_PLACE, values, count, MPI_INT64_T, MPI_MIN, MPI_COMM_WORLD);
 }
 
-static int on_comm_free(MPI_Comm comm, int key, void *state, void *user)
+static int on_comm_free(MPI_Comm, int, void *state, void *)
 {
-    (void)comm, (void)key, (void)user;
     bcast_free(state);
     return MPI_SUCCESS;
 }
 
-static int on_finalize(MPI_Comm comm, int key, void *value, void *user)
+static int on_finalize(MPI_Comm, int, void *, void *)
 {
-    (void)comm, (void)key, (void)value, (void)user;
     bcast_finish();
     return PMPI_Comm_free_keyval(&state_key);
 }
@@ -109,7 +105,7 @@ static bool is_ours(const struct call *call)
            !PMPI_Comm_size(call->comm, &size) && call->root >= 0 && call->root < size;
 }
 
-static __attribute__((noinline)) int consider(const struct call *call, uint64_t length)
+[[gnu::noinline]] static int consider(const struct call *call, uint64_t length)
 {
     struct bcast_state *state = NULL;
     int error, found;
@@ -133,7 +129,7 @@ static inline bool stands_out(MPI_Count count, MPI_Datatype type, uint64_t *leng
     MPI_Count size;
 
     return count >= 0 && type != MPI_DATATYPE_NULL && type && !PMPI_Type_size_x(type, &size) &&
-           size >= 0 && !__builtin_mul_overflow(count, size, length) && !bcast_passes(*length);
+           size >= 0 && !ckd_mul(length, count, size) && !bcast_passes(*length);
 }
 
 FANWIRE_EXPORT int MPI_Bcast(void *buffer, int count, MPI_Datatype type, int root, MPI_Comm comm)

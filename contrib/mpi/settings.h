@@ -2,7 +2,6 @@
 #ifndef MPI_SETTINGS_H
 #define MPI_SETTINGS_H
 
-#include <stdbool.h>
 #include <stdint.h>
 
 struct settings {
@@ -21,6 +20,6 @@ extern struct settings settings;
 int settings_agree(int rank);
 
 /* A line on stderr, under this process's rank in MPI_COMM_WORLD. */
-__attribute__((format(printf, 1, 2))) void say(const char *format, ...);
+[[gnu::format(printf, 1, 2)]] void say(const char *format, ...);
 
 #endif

@@ -13,6 +13,7 @@ from setuptools.command.build_ext import build_ext
 
 TOP = Path(__file__).resolve().parents[2]
 CONFIGURE_AC = (TOP / "configure.ac").read_text()
+os.environ.setdefault("CC", "gcc")  # as configure does; Python would name the one that built it
 
 
 def install_library(build, stage):
@@ -50,7 +51,7 @@ native = Extension(
     sources=sorted(str(source) for source in Path("native").glob("*.c")),
     include_dirs=[str(TOP / "core/include")],
     libraries=["fanwire", "m"],
-    extra_compile_args=["-std=gnu11", "-fvisibility=hidden", "-Wextra", "-Wshadow"],
+    extra_compile_args=["-std=gnu23", "-fvisibility=hidden", "-Wextra", "-Wshadow"],
     extra_link_args=["-Wl,-rpath,$ORIGIN/lib"],
 )
 

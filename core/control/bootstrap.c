@@ -18,7 +18,7 @@ static uint64_t identify_host(const struct fw_env *env)
         fclose(file);
     if (!known)
         return fw_random_id(env);
-    fw_append(text, sizeof(text), "%ju", (uintmax_t) namespace.st_ino);
+    fw_append(text, sizeof(text), "%ju", (uintmax_t)namespace.st_ino);
     return fw_hash64(text, strlen(text));
 }
 
@@ -173,7 +173,7 @@ static fanwire_status from_root(struct fw_control *control)
 
 /* Each member's part: its incarnation, a key, and its addresses; or why it cannot take part. */
 enum { CARD_SIZE = 1 + 8 + FW_HASH_SIZE + 4 + FW_MAX_ADDRESSES };
-_Static_assert((int)CARD_SIZE <= FW_MAX_CARD, "a card must fit a launcher's store");
+static_assert((int)CARD_SIZE <= FW_MAX_CARD, "a card must fit a launcher's store");
 
 static void write_card(struct fw_control *control, fanwire_status status, uint8_t *card)
 {
@@ -213,7 +213,7 @@ static fanwire_status read_card(struct fw_control *control, uint32_t id, const u
 static fanwire_status swap_cards(struct fw_control *control, const fanwire_config *config)
 {
     const struct fw_env *env = control->env;
-    uint8_t mine[CARD_SIZE] = {0}, *all = calloc(control->size, CARD_SIZE);
+    uint8_t mine[CARD_SIZE] = {}, *all = calloc(control->size, CARD_SIZE);
     fanwire_status status = FANWIRE_OK;
 
     if (!all)

@@ -198,14 +198,13 @@ static uint32_t decode_header(const struct fanwire_frame *frame, enum control_fr
     return fw_read32(&header);
 }
 
-void *connection_place(const struct fanwire_host *host, void *user,
-                       const struct fanwire_frame *frame, size_t offset, size_t *length)
+void *connection_place(const struct fanwire_host *, void *user, const struct fanwire_frame *frame,
+                       size_t offset, size_t *length)
 {
     struct connection *connection = user;
     enum control_frame kind;
     uint8_t *place;
 
-    (void)host;
     *length = frame->payload_length - offset;
     if (!connection)
         return NULL;

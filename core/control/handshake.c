@@ -150,7 +150,7 @@ static void refuse(struct connection *connection, enum refusal refusal)
     struct fw_control *control = connection->control;
     uint32_t id = connection->theirs.from;
     struct member *member = is_for_guest(connection) || fw_is_guest(id) ? NULL
-                            : id < control->size                        ? member_get(control, id)
+                            : id < control->size ? member_get(control, id)
                                                  : fw_idmap_find(&control->by_id, id);
     uint8_t code = refusal;
     char reason[FW_MESSAGE_SIZE];

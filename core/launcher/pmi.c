@@ -28,11 +28,10 @@ static struct {
     char space[256];
 } pmi;
 
-static int find_mpi(struct dl_phdr_info *object, size_t size, void *path)
+static int find_mpi(struct dl_phdr_info *object, size_t, void *path)
 {
     const char *name = basename(object->dlpi_name);
 
-    (void)size;
     *(const char **)path = object->dlpi_name;
     return !strncmp(name, "libmpi", strlen("libmpi")) ||
            (!strncmp(name, "libpmi", strlen("libpmi")) && name[strlen("libpmi")] != 'x');
@@ -94,7 +93,7 @@ static int write_line(const char *line)
         }
     }
     if (error == EPIPE)
-        sigtimedwait(&sigpipe, NULL, &(struct timespec){0});
+        sigtimedwait(&sigpipe, NULL, &(struct timespec){});
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return error;
 }
@@ -187,7 +186,7 @@ static bool mpi_has_started(void)
  * Hydra takes a rank that ends without this for dead, and rightly so one that has given up on a
  * barrier. It runs after all atexit handlers, one of which may call MPI_Finalize.
  */
-__attribute__((destructor)) static void finalize(void)
+[[gnu::destructor]] static void finalize(void)
 {
     char line[LINE_SIZE];
 
@@ -198,12 +197,11 @@ __attribute__((destructor)) static void finalize(void)
         read_line(line); /* until it hangs up, so that the rank's next program finds it closed */
 }
 
-static fanwire_status pmi_connect(uint64_t timeout, uint32_t *size)
+static fanwire_status pmi_connect(uint64_t timeout, uint32_t *)
 {
     ino_t inode = find_descriptor(&pmi.fd);
     fanwire_status status;
 
-    (void)size;
     if (!inode)
         return fw_fail(FANWIRE_ERR_STATE, "PMI_FD has been closed, by MPI_Finalize, by an earlier "
                                           "program of this rank, or by whatever started this one");

@@ -21,7 +21,7 @@
 #define CALLS(X) X(Init) X(Finalize) X(Put) X(Commit) X(Fence_nb) X(Get) X(Error_string)
 
 static struct {
-#define DECLARE(name) __typeof__(PMIx_##name) *(name);
+#define DECLARE(name) typeof(PMIx_##name) *(name);
     CALLS(DECLARE)
     char unusable[256];
     pmix_proc_t self;
@@ -105,12 +105,11 @@ static fanwire_status look_up(pmix_rank_t rank, const char *name, pmix_data_type
     return fw_fail(FANWIRE_ERR_PROTOCOL, "PMIx holds %s with the wrong type", name);
 }
 
-static fanwire_status pmix_connect(uint64_t timeout, uint32_t *size)
+static fanwire_status pmix_connect(uint64_t, uint32_t *size)
 {
     pmix_value_t *value;
     fanwire_status status;
 
-    (void)timeout;
     if ((!pmix.process && (status = initialize())) ||
         (status = look_up(PMIX_RANK_WILDCARD, PMIX_JOB_SIZE, PMIX_UINT32, &value)))
         return status;
@@ -121,21 +120,19 @@ static fanwire_status pmix_connect(uint64_t timeout, uint32_t *size)
     return FANWIRE_OK;
 }
 
-static fanwire_status pmix_put(uint32_t round, uint32_t rank, const char *text)
+static fanwire_status pmix_put(uint32_t round, uint32_t, const char *text)
 {
     pmix_value_t value = {.type = PMIX_STRING, .data.string = (char *)text};
     pmix_key_t key = "";
     fanwire_status status;
 
-    (void)rank;
     snprintf(key, sizeof(key), "fanwire-%u", round);
     status = check("PMIx_Put", pmix.Put(PMIX_GLOBAL, key, &value));
     return status ? status : check("PMIx_Commit", pmix.Commit());
 }
 
-static void on_fence(pmix_status_t status, void *user)
+static void on_fence(pmix_status_t status, void *)
 {
-    (void)user;
     pmix.fence_status = status;
     sem_post(&pmix.fenced);
 }
@@ -186,10 +183,8 @@ bool fw_pmix_is_usable(void)
     return false;
 }
 
-static fanwire_status refuse(uint64_t timeout, uint32_t *size)
+static fanwire_status refuse(uint64_t, uint32_t *)
 {
-    (void)timeout;
-    (void)size;
     return fw_fail(FANWIRE_ERR_UNSUPPORTED, "Fanwire was built without PMIx (libpmix-dev)");
 }
 

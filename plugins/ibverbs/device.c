@@ -210,7 +210,7 @@ static void report_ports(struct ibv_device *adapter, const struct ib_settings *s
         .priority = FANWIRE_PRIORITY_RDMA,
         .max_payload = IB_MAX_PAYLOAD,
     };
-    struct ib_port port = {0};
+    struct ib_port port = {};
     struct ibv_context *context = open_adapter(adapter, &port);
 
     if (!context) {
@@ -231,14 +231,12 @@ static void report_ports(struct ibv_device *adapter, const struct ib_settings *s
     ibv_close_device(context);
 }
 
-fanwire_status ib_query(const struct fanwire_host *host, bool named, fanwire_found_fn *found,
-                        void *list)
+fanwire_status ib_query(const struct fanwire_host *host, bool, fanwire_found_fn *found, void *list)
 {
     struct ibv_device **adapters = NULL;
-    struct ib_settings settings = {0};
+    struct ib_settings settings = {};
     fanwire_status status = read_settings(host, &settings);
 
-    (void)named;
     if (!status)
         status = list_adapters(host, &adapters);
     if (!adapters)

@@ -167,8 +167,8 @@ fanwire_status ib_ep_connect(struct fanwire_ep *ep, const struct fanwire_blob *p
                              enum fanwire_role role, const uint8_t token[FANWIRE_TOKEN_SIZE]);
 void ib_ep_close(struct fanwire_ep *ep);
 void ib_ep_schedule(struct fanwire_ep *ep);
-void ib_ep_fail(struct fanwire_ep *ep, fanwire_status status, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
+[[gnu::format(printf, 3, 4)]] void ib_ep_fail(struct fanwire_ep *ep, fanwire_status status,
+                                              const char *format, ...);
 void ib_ep_take_turn(struct fanwire_ep *ep, struct ib_batch *batch);
 
 /* send.c */

@@ -60,10 +60,8 @@ void ib_mr_dereg(struct fanwire_mr *mr)
     free(mr);
 }
 
-fanwire_status ib_rkey_export(struct fanwire_ep *ep, struct fanwire_mr *mr,
-                              struct fanwire_blob *key)
+fanwire_status ib_rkey_export(struct fanwire_ep *, struct fanwire_mr *mr, struct fanwire_blob *key)
 {
-    (void)ep;
     ib_key_encode(&mr->key, key);
     return FANWIRE_OK;
 }

@@ -124,7 +124,7 @@ static fanwire_status take(struct fanwire_ep *ep, const struct ib_slot *slot,
 void ib_receive(struct fanwire_ep *ep, struct ib_batch *batch)
 {
     struct ib_input *in = &ep->in;
-    struct earnings credits = {0};
+    struct earnings credits = {};
     fanwire_status status = FANWIRE_OK;
     int error;
 

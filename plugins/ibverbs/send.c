@@ -89,7 +89,7 @@ static struct ibv_send_wr *append(struct fanwire_ep *ep, enum ibv_wr_opcode opco
     request->sg_list = &chain->pieces[chain->length++];
     request->opcode = opcode;
     request->send_flags = 0;
-    *request->sg_list = (struct ibv_sge){0};
+    *request->sg_list = (struct ibv_sge){};
     chain->ep = ep;
     chain->open = false;
     return request;

@@ -9,14 +9,14 @@ enum {
     FIRST_MULTICAST_LID = 0xc000,
 };
 
-struct __attribute__((packed)) wire_address {
+struct [[gnu::packed]] wire_address {
     uint32_t magic, qp_number, first_packet;
     uint16_t lid;
     uint8_t type, mtu, read_depth;
     uint8_t gid[16];
 };
 
-struct __attribute__((packed)) wire_key {
+struct [[gnu::packed]] wire_key {
     uint32_t magic, key, rights;
     uint64_t address, length;
 };

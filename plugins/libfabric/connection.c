@@ -69,7 +69,7 @@ void lf_tend_connection(struct fanwire_ep *ep)
         struct fi_eq_cm_entry entry;
         uint8_t bytes[sizeof(struct fi_eq_cm_entry) + MAX_PRIVATE_DATA];
     } event;
-    struct fi_eq_err_entry error = {0};
+    struct fi_eq_err_entry error = {};
     uint32_t kind;
     ssize_t size = fi_eq_read(ep->eq, &kind, &event, sizeof(event), 0);
 

@@ -148,10 +148,8 @@ fanwire_status lf_query(const struct fanwire_host *host, bool named, fanwire_fou
     return status;
 }
 
-static void ignore_device(void *list, const struct fanwire_device *device)
+static void ignore_device(void *, const struct fanwire_device *)
 {
-    (void)list;
-    (void)device;
 }
 
 /* Takes no guard of its own: it runs beside the host's threads, whose changes that would undo. */

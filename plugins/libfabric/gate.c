@@ -83,7 +83,7 @@ void lf_gates_unlink(const struct lf_gates *gates, const struct lf_address *own)
 
 static bool take(struct lf_gate *gate, uint32_t process)
 {
-    return !gate->holder && atomic_compare_exchange_strong(&gate->holder, &(unsigned){0}, process);
+    return !gate->holder && atomic_compare_exchange_strong(&gate->holder, &(unsigned){}, process);
 }
 
 static void release(struct lf_gate *gate)
@@ -138,5 +138,5 @@ void lf_gates_close(struct lf_gates *gates, const struct lf_address *own)
         munmap(gates->peers, sizeof(*gates->peers));
         close(gates->watch);
     }
-    *gates = (struct lf_gates){0};
+    *gates = (struct lf_gates){};
 }

@@ -26,12 +26,12 @@
 
 /* The functions that libfabric exports. All others go through its objects. */
 struct lf_library {
-    __typeof__(fi_version) *version;
-    __typeof__(fi_getinfo) *getinfo;
-    __typeof__(fi_dupinfo) *dupinfo;
-    __typeof__(fi_freeinfo) *freeinfo;
-    __typeof__(fi_fabric) *fabric;
-    __typeof__(fi_strerror) *strerror;
+    typeof(fi_version) *version;
+    typeof(fi_getinfo) *getinfo;
+    typeof(fi_dupinfo) *dupinfo;
+    typeof(fi_freeinfo) *freeinfo;
+    typeof(fi_fabric) *fabric;
+    typeof(fi_strerror) *strerror;
 };
 
 enum lf_state {
@@ -262,8 +262,8 @@ int lf_ep_open(struct fanwire_ep *ep, struct fi_info *info, struct fid *partner)
 void lf_ep_set_watched(struct fanwire_ep *ep, bool watched);
 bool lf_ep_enter(struct fanwire_ep *ep);
 void lf_ep_greeted(struct fanwire_ep *ep);
-void lf_ep_fail(struct fanwire_ep *ep, fanwire_status status, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
+[[gnu::format(printf, 3, 4)]] void lf_ep_fail(struct fanwire_ep *ep, fanwire_status status,
+                                              const char *format, ...);
 void lf_ep_close(struct fanwire_ep *ep);
 void lf_ep_stop(struct fanwire_ep *ep);
 void lf_ep_free(struct fanwire_ep *ep);

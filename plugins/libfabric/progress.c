@@ -34,7 +34,7 @@ static void note_error(struct fanwire_ep *ep, const struct fi_cq_err_entry *entr
 
 static bool read_error(struct fanwire_ep *ep)
 {
-    struct fi_cq_err_entry entry = {0};
+    struct fi_cq_err_entry entry = {};
 
     if (fi_cq_readerr(ep->cq, &entry, 0) != 1)
         return false;
@@ -221,7 +221,7 @@ static uint64_t wake_time(const struct fanwire_ep *ep)
 /* A timer that is due earlier is left to run, which saves a system call for most sleeps. */
 static void set_timer(struct fanwire_worker *worker, uint64_t time)
 {
-    struct itimerspec when = {0};
+    struct itimerspec when = {};
 
     if (worker->now < worker->timer_at && worker->timer_at <= time)
         return;

@@ -69,7 +69,7 @@ void shm_memfd_unmap(struct shm_mapping *mapping)
 {
     if (mapping->base)
         munmap(mapping->base, mapping->size);
-    *mapping = (struct shm_mapping){0};
+    *mapping = (struct shm_mapping){};
 }
 
 bool shm_memfd_populate(void *start, size_t length)

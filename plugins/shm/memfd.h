@@ -2,7 +2,6 @@
 #ifndef SHM_MEMFD_H
 #define SHM_MEMFD_H
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 

@@ -15,12 +15,11 @@ static const struct fanwire_device memory = {
     .max_region = SIZE_MAX / 2,
 };
 
-static fanwire_status query(const struct fanwire_host *host, bool named, fanwire_found_fn *found,
+static fanwire_status query(const struct fanwire_host *host, bool, fanwire_found_fn *found,
                             void *list)
 {
     int file = shm_memfd_create(0);
 
-    (void)named;
     if (file < 0)
         return shm_fail(host, "cannot make a sealed memfd", file);
     close(file);

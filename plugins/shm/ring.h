@@ -37,12 +37,12 @@ struct ring_slot {
 
 /* All zeros is an empty ring. */
 struct ring {
-    _Alignas(RING_APART) _Atomic uint64_t report; /* the reader's position: frames, then bytes */
-    _Alignas(RING_APART) _Atomic uint32_t reader_asleep;
-    _Alignas(RING_APART) _Atomic uint32_t writer_asleep;
-    _Alignas(RING_APART) struct ring_slot slots[RING_SLOTS];
+    alignas(RING_APART) _Atomic uint64_t report; /* the reader's position: frames, then bytes */
+    alignas(RING_APART) _Atomic uint32_t reader_asleep;
+    alignas(RING_APART) _Atomic uint32_t writer_asleep;
+    alignas(RING_APART) struct ring_slot slots[RING_SLOTS];
     /* A frame that starts near the end runs on into the excess, so none is ever split. */
-    _Alignas(RING_PAGE) uint8_t bulk[RING_BULK + RING_MAX_PAYLOAD + FANWIRE_MAX_HEADER];
+    alignas(RING_PAGE) uint8_t bulk[RING_BULK + RING_MAX_PAYLOAD + FANWIRE_MAX_HEADER];
 };
 
 /* Both counts wrap. */
@@ -194,9 +194,8 @@ static inline bool ring_consume(struct ring_reader *reader, const struct fanwire
     return true;
 }
 
-_Static_assert(RING_BULK / RING_REPORTS_PER_LAP + RING_MAX_PAYLOAD + FANWIRE_MAX_HEADER <=
-                   RING_BULK,
-               "a refused writer must be owed a report");
+static_assert(RING_BULK / RING_REPORTS_PER_LAP + RING_MAX_PAYLOAD + FANWIRE_MAX_HEADER <= RING_BULK,
+              "a refused writer must be owed a report");
 
 /*
  * Whoever means to sleep sets its flag, fences, and looks at the ring once more. Whoever has

@@ -9,7 +9,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-_Static_assert(sizeof(struct shm_message) == 64, "it is sent as it lies, so it has no padding");
+static_assert(sizeof(struct shm_message) == 64, "it is sent as it lies, so it has no padding");
 
 union control {
     struct cmsghdr header;
@@ -106,7 +106,7 @@ int shm_socket_send(int socket, const struct shm_message *message, int file)
     struct shm_message wire = *message;
     struct iovec part = {&wire, sizeof wire};
     struct msghdr packet = {.msg_iov = &part, .msg_iovlen = 1};
-    union control control = {.room = {0}};
+    union control control = {.room = {}};
 
     convert(&wire);
     if (file >= 0) {

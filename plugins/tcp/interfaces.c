@@ -114,14 +114,12 @@ static const char *pci_of(const char *interface, char resolved[PATH_MAX])
     return NULL;
 }
 
-fanwire_status tcp_query(const struct fanwire_host *host, bool named, fanwire_found_fn *found,
-                         void *list)
+fanwire_status tcp_query(const struct fanwire_host *host, bool, fanwire_found_fn *found, void *list)
 {
     struct tcp_interface interfaces[TCP_MAX_INTERFACES];
     size_t count;
     fanwire_status status = tcp_interfaces(host, interfaces, &count);
 
-    (void)named;
     if (status)
         return status;
     if (!count)

@@ -156,7 +156,7 @@ void tcp_ep_hang_up(struct fanwire_ep *ep);
 void tcp_ep_schedule(struct fanwire_ep *ep);
 void tcp_ep_report(struct fanwire_ep *ep, enum fanwire_event_kind kind);
 void tcp_ep_finish_op(struct fanwire_ep *ep, fanwire_status status);
-void tcp_ep_fail(struct fanwire_ep *ep, fanwire_status status, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
+[[gnu::format(printf, 3, 4)]] void tcp_ep_fail(struct fanwire_ep *ep, fanwire_status status,
+                                               const char *format, ...);
 
 #endif

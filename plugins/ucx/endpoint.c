@@ -109,9 +109,8 @@ void ucx_ep_break(struct fanwire_ep *ep, ucs_status_t status)
                 ucx.ucs_status_string(status));
 }
 
-static void on_error(void *ep, ucp_ep_h handle, ucs_status_t status)
+static void on_error(void *ep, ucp_ep_h, ucs_status_t status)
 {
-    (void)handle;
     ucx_ep_break(ep, status);
 }
 
@@ -123,7 +122,7 @@ static void on_error(void *ep, ucp_ep_h handle, ucs_status_t status)
  */
 static void await_socket(struct fanwire_ep *ep)
 {
-    void *request = ucx.ucp_ep_flush_nbx(ep->handle, &(ucp_request_param_t){0});
+    void *request = ucx.ucp_ep_flush_nbx(ep->handle, &(ucp_request_param_t){});
 
     if (UCS_PTR_IS_ERR(request))
         ucx_ep_break(ep, UCS_PTR_STATUS(request));

@@ -8,7 +8,7 @@
 struct ucx_library ucx;
 
 #define SYMBOL(name) {#name, NULL, (void *)&ucx.name},
-static const struct guarded_symbol symbols[] = {UCX_FUNCTIONS(SYMBOL){0}};
+static const struct guarded_symbol symbols[] = {UCX_FUNCTIONS(SYMBOL){}};
 
 /* UCX reads these once, in its constructors. */
 static const char *const manners[] = {

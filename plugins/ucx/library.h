@@ -57,7 +57,7 @@
     X(uct_worker_destroy)
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): the argument names a member */
-#define UCX_POINTER(name) __typeof__(name) *name;
+#define UCX_POINTER(name) typeof(name) *name;
 extern struct ucx_library {
     UCX_FUNCTIONS(UCX_POINTER)
 } ucx;

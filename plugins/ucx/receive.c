@@ -79,7 +79,7 @@ static ucs_status_t keep_frame(struct fanwire_ep *ep, const struct fanwire_frame
 {
     const struct fanwire_host *host = ep->worker->host;
     struct ucx_arrival *arrival, *before = find_before(ep, index);
-    const ucp_request_param_t plain = {0};
+    const ucp_request_param_t plain = {};
     size_t length = frame->payload_length;
     void *held, *request = NULL;
 
@@ -150,14 +150,13 @@ static unsigned slot_of(uint64_t notice)
     return (notice >> 32) % UCX_WINDOW;
 }
 
-static ucs_status_t on_notice(void *argument, const void *header, size_t header_length, void *data,
-                              size_t length, const ucp_am_recv_param_t *param)
+static ucs_status_t on_notice(void *argument, const void *header, size_t header_length, void *,
+                              size_t, const ucp_am_recv_param_t *)
 {
     struct fanwire_ep *ep = argument;
     struct ucx_arrival *arrival;
     uint64_t notice;
 
-    (void)data, (void)length, (void)param;
     if (!admit(ep, header, header_length, &notice) ||
         !(arrival = arrival_new(ep, FANWIRE_EVENT_NOTICE, (uint32_t)notice, 0)))
         return UCS_OK;
@@ -166,24 +165,22 @@ static ucs_status_t on_notice(void *argument, const void *header, size_t header_
     return UCS_OK;
 }
 
-static ucs_status_t on_echo(void *argument, const void *header, size_t header_length, void *data,
-                            size_t length, const ucp_am_recv_param_t *param)
+static ucs_status_t on_echo(void *argument, const void *header, size_t header_length, void *,
+                            size_t, const ucp_am_recv_param_t *)
 {
     struct fanwire_ep *ep = argument;
     uint64_t notice;
 
-    (void)data, (void)length, (void)param;
     if (admit(ep, header, header_length, &notice))
         ep->posts[slot_of(notice)].awaits_echo = false;
     return UCS_OK;
 }
 
-static ucs_status_t on_goodbye(void *ep, const void *header, size_t header_length, void *data,
-                               size_t length, const ucp_am_recv_param_t *param)
+static ucs_status_t on_goodbye(void *ep, const void *header, size_t header_length, void *, size_t,
+                               const ucp_am_recv_param_t *)
 {
     uint64_t unused;
 
-    (void)data, (void)length, (void)param;
     if (admit(ep, header, header_length, &unused))
         ucx_ep_fail(ep, FANWIRE_ERR_PEER_FAILED, "the peer has closed the endpoint");
     return UCS_OK;

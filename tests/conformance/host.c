@@ -13,13 +13,12 @@
 #define RELATIVE_PLUGIN_DIR "../lib/fanwire"
 #endif
 
-static void __attribute__((format(printf, 3, 4)))
-host_log(const struct fanwire_host *table, enum fanwire_log_level level, const char *format, ...)
+[[gnu::format(printf, 3, 4)]] static void
+host_log(const struct fanwire_host *, enum fanwire_log_level level, const char *format, ...)
 {
     char line[1024];
     va_list args;
 
-    (void)table;
     va_start(args, format);
     vsnprintf(line, sizeof(line), format, args);
     va_end(args);
@@ -27,7 +26,7 @@ host_log(const struct fanwire_host *table, enum fanwire_log_level level, const c
         print_error("log: %s\n", line);
 }
 
-static fanwire_status __attribute__((format(printf, 3, 4)))
+[[gnu::format(printf, 3, 4)]] static fanwire_status
 host_fail(const struct fanwire_host *table, fanwire_status status, const char *format, ...)
 {
     va_list args;
@@ -56,26 +55,23 @@ static const char *option_value(const char *name, uint64_t *number)
     violation("%s is '%s'; expected %s", name, text, expected);
 }
 
-static const char *host_text(const struct fanwire_host *table, const char *option)
+static const char *host_text(const struct fanwire_host *, const char *option)
 {
     uint64_t number;
 
-    (void)table;
     return option_value(option, &number);
 }
 
-static uint64_t host_number(const struct fanwire_host *table, const char *option)
+static uint64_t host_number(const struct fanwire_host *, const char *option)
 {
     uint64_t number;
 
-    (void)table;
     option_value(option, &number);
     return number;
 }
 
-static void host_random(const struct fanwire_host *table, void *bytes, size_t length)
+static void host_random(const struct fanwire_host *, void *bytes, size_t length)
 {
-    (void)table;
     assert_int_equal(getrandom(bytes, length, 0), length);
 }
 

@@ -92,7 +92,7 @@ uint64_t now(void);
 enum verdict supervise(const struct job *job);
 
 /* side.c */
-_Noreturn void run_side(const struct job *job);
+[[noreturn]] void run_side(const struct job *job);
 
 /* channel.c: messages between the sides, apart from the plugin. Each is false at the end. */
 extern int channel_in, channel_out;

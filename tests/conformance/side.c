@@ -34,7 +34,7 @@ static const struct {
 static const int crashes[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGSYS};
 static struct sigaction crash_actions[COUNT(crashes)];
 
-static _Noreturn void finish(enum verdict verdict)
+[[noreturn]] static void finish(enum verdict verdict)
 {
     watch->verdict = verdict;
     watch->finished = true;
@@ -258,9 +258,8 @@ static void describe(void)
 
 const struct test probe = TEST(describe, 0);
 
-static void run_case(void **state)
+static void run_case(void **)
 {
-    (void)state;
     /* Undoes cmocka's handlers: the supervisor, or a sanitizer, says more about a crash. */
     for (size_t i = 0; i < COUNT(crashes); i++)
         sigaction(crashes[i], &crash_actions[i], NULL);

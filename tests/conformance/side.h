@@ -131,9 +131,9 @@ extern const struct fanwire_host host;
     step()
 
 /* side.c: verdicts, waiting, and the other side */
-_Noreturn void fail_at(const char *file, int line, const char *format, ...)
+[[noreturn]] void fail_at(const char *file, int line, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
-_Noreturn void skip_for_lack_of(const char *what);
+[[noreturn]] void skip_for_lack_of(const char *what);
 void check_ok(fanwire_status status, const char *file, int line);
 void *allocate(size_t size); /* zeroed */
 void prepare(void);          /* loads the plugin, agrees on limits and opens a worker */

@@ -27,7 +27,7 @@ static void keep_frozen(const struct job *job, pid_t side)
 {
     struct pollfd answer = {.fd = channel_in, .events = POLLIN};
 
-    if (channel_write(channel_out, &(struct fanwire_blob){0}))
+    if (channel_write(channel_out, &(struct fanwire_blob){}))
         poll(&answer, 1, (int)(4 * job->patience / MILLISECOND));
     watch->freezing = false;
     watch->deadline = now() + job->patience;

@@ -96,12 +96,12 @@ static void read_record(void *way, const struct message *body)
 /* Returns whether it was accepted to the end. */
 static bool read_stream(const struct cast_record *records)
 {
-    struct reader reader = {0};
+    struct reader reader = {};
 
     for (const struct cast_record *it = records; it->type; it++) {
         uint8_t bytes[256];
 
-        cast_encode(&(uint64_t){0}, it, bytes);
+        cast_encode(&(uint64_t){}, it, bytes);
         tamper(LAYER_PACKED, it->type,
                &(struct message){it->type, 0, cast_encoded_size(it) - HEADER, bytes + HEADER},
                read_record, &reader);
@@ -118,7 +118,7 @@ static void read_as_it_is(const uint8_t *data, size_t size)
     if (cast_word_decode(data, size, &word))
         REQUIRE(cast_word_encode(&word, again) == size && !memcmp(data, again, size) &&
                 (word.kind != CAST_WORD_LACKS || word.first + 8 * word.length <= CAST_MAX_OFFERS));
-    cast_decode(&(struct cast_decoder){0}, &data, data + size, &record);
+    cast_decode(&(struct cast_decoder){}, &data, data + size, &record);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -14,18 +14,14 @@ struct player {
     uint8_t *local_bytes;
 };
 
-static void on_message(void *user, uint32_t from, const void *data, size_t length)
+static void on_message(void *, uint32_t, const void *data, size_t length)
 {
-    (void)user;
-    (void)from;
     REQUIRE(length <= FANWIRE_MAX_MESSAGE && (uintptr_t)data % 8 == 0);
     stage_look_at(data, length);
 }
 
-static void on_notice(void *user, uint32_t from, uint32_t notice)
+static void on_notice(void *, uint32_t from, uint32_t)
 {
-    (void)user;
-    (void)notice;
     REQUIRE(from < SIZE);
 }
 
@@ -90,9 +86,8 @@ static void trade_regions(const struct player *self)
 }
 
 /* Peers may only read it. */
-static void check_and_free(void *bytes, uint64_t id)
+static void check_and_free(void *bytes, uint64_t)
 {
-    (void)id;
     for (size_t i = 0; i < LENGTH; i++)
         REQUIRE(((uint8_t *)bytes)[i] == GUARDED);
     free(bytes);
@@ -108,13 +103,12 @@ static void trade_buffers(const struct player *self)
     fanwire_buffer_request(self->context, self->next, 1, &handle, NULL, NULL);
 }
 
-static void act(uint32_t id, unsigned variant)
+static void act(uint32_t id, unsigned)
 {
     fanwire_config *config = stage_configure(id, SIZE);
     struct player self = {.next = (id + 1) % SIZE, .local_bytes = calloc(1, LARGE)};
     void *offered = memset(malloc(LENGTH), GUARDED, LENGTH);
 
-    (void)variant;
     fanwire_config_set_message_handler(config, on_message, NULL);
     fanwire_config_set_notice_handler(config, on_notice, NULL);
     REQUIRE((self.context = stage_open(config)));

@@ -10,25 +10,21 @@ enum { PIECE = 1000 }; /* the most that is placed at once */
 
 static uint8_t *payload; /* of the frame that is arriving */
 
-static fanwire_status host_fail(const struct fanwire_host *host, fanwire_status status,
-                                const char *format, ...)
+static fanwire_status host_fail(const struct fanwire_host *, fanwire_status status, const char *,
+                                ...)
 {
-    (void)host;
-    (void)format;
     return status;
 }
 
-static void host_random(const struct fanwire_host *host, void *bytes, size_t length)
+static void host_random(const struct fanwire_host *, void *bytes, size_t length)
 {
-    (void)host;
     REQUIRE(getrandom(bytes, length, 0) == (ssize_t)length);
 }
 
 /* Poll for one event at a time, so that there is one payload at a time. */
-static void *host_place(const struct fanwire_host *host, void *limit,
-                        const struct fanwire_frame *frame, size_t offset, size_t *length)
+static void *host_place(const struct fanwire_host *, void *limit, const struct fanwire_frame *frame,
+                        size_t offset, size_t *length)
 {
-    (void)host;
     REQUIRE(frame->header_length <= FANWIRE_MAX_HEADER && offset < frame->payload_length &&
             frame->payload_length <= *(const size_t *)limit);
     if (!payload)

@@ -14,7 +14,7 @@ static void check_message(const uint8_t *bytes, size_t left)
     }
     lf_prefix_encode(again, &prefix);
     for (size_t size = LF_PREFIX_SIZE; size;) {
-        struct fanwire_op op = {0};
+        struct fanwire_op op = {};
 
         REQUIRE(size <= left && !memcmp(bytes, again, size));
         bytes += size;

@@ -65,10 +65,9 @@ static void on_completion(void *user, const struct fanwire_object *object,
     self->has_last |= !object->sender && object->id == OBJECTS - 1;
 }
 
-static int reread(void *user, const struct fanwire_object *object, uint64_t offset, void *to,
+static int reread(void *, const struct fanwire_object *object, uint64_t offset, void *to,
                   size_t length)
 {
-    (void)user;
     REQUIRE(offset <= object->length && length <= object->length - offset);
     memset(to, 0, length);
     return 0;

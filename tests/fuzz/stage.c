@@ -44,16 +44,13 @@ FANWIRE_EXPORT void _exit(int status)
         syscall(SYS_exit_group, status);
 }
 
-static void ignore(int signal)
+static void ignore(int)
 {
-    (void)signal;
 }
 
 int LLVMFuzzerInitialize(int *argc, char ***argv);
-int LLVMFuzzerInitialize(int *argc, char ***argv)
+int LLVMFuzzerInitialize(int *, char ***)
 {
-    (void)argc;
-    (void)argv;
     signal(SIGXFSZ, ignore);
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){MAX_ALLOCATION, MAX_ALLOCATION});
     if (getenv("FUZZ_VERBOSE"))

@@ -8,8 +8,8 @@
 
 #include <sys/eventfd.h>
 
-__typeof__(connection_send) __real_connection_send, __wrap_connection_send;
-__typeof__(fw_channel_send) __real_fw_channel_send, __wrap_fw_channel_send;
+typeof(connection_send) __real_connection_send, __wrap_connection_send;
+typeof(fw_channel_send) __real_fw_channel_send, __wrap_fw_channel_send;
 
 /* ---- The control channel --------------------------------------------------------------------- */
 
@@ -147,7 +147,7 @@ static fanwire_status dial(struct fanwire_worker *worker, const char *address, v
 /* The simulator copies the header at once, and so the core can have it back as it was. */
 static fanwire_status send_frame(struct fanwire_ep *ep, struct fanwire_op *op)
 {
-    __typeof__(op->send) intact = op->send;
+    typeof(op->send) intact = op->send;
     bool data = is_for_data(ep);
     fanwire_status status;
 

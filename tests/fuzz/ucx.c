@@ -9,7 +9,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     size_t place = take(&input, 2), cut = take(&input, 2);
     uint8_t damage = take(&input, 1);
     struct ucx_extent extent = {take(&input, 8), 1, FANWIRE_READ};
-    struct fanwire_blob blob = {0};
+    struct fanwire_blob blob = {};
     const void *key, *address;
     uint32_t transport = 1;
 

@@ -2,7 +2,7 @@
 #include "core/launcher/launcher.h"
 #include "tests/unit/unit.h"
 
-static void first_names(void **state)
+static void first_names(void **)
 {
     static const char *const samples[][2] = {
         {"node7", "node7"},
@@ -20,31 +20,28 @@ static void first_names(void **state)
     };
     char host[FW_MAX_HOST_NAME];
 
-    (void)state;
     for (size_t i = 0; i < FW_COUNT(samples); i++) {
         assert_int_equal(fw_first_node(samples[i][0], host), FANWIRE_OK);
         assert_string_equal(host, samples[i][1]);
     }
 }
 
-static void malformed_lists(void **state)
+static void malformed_lists(void **)
 {
     static const char *const samples[] = {"",       " ",      ",a",       "n[",    "n[]",    "n[1",
                                           "n[1-",   "n[1-]",  "n[-1]",    "n[1,]", "n[a-c]", "n]",
                                           "n[[1]]", "n[1 2]", "n[1-2-3]", "a:1+b", "(null)"};
     char host[FW_MAX_HOST_NAME];
 
-    (void)state;
     for (size_t i = 0; i < FW_COUNT(samples); i++)
         if (fw_first_node(samples[i], host) != FANWIRE_ERR_INVALID)
             fail_msg("'%s' was taken for '%s'", samples[i], host);
 }
 
-static void the_longest_name(void **state)
+static void the_longest_name(void **)
 {
     char list[FW_MAX_HOST_NAME + 16] = "", host[FW_MAX_HOST_NAME], addresses[FW_MAX_ADDRESSES];
 
-    (void)state;
     memset(list, 'n', 251);
     fw_append(list, sizeof(list), "[10-99]");
     assert_int_equal(fw_first_node(list, host), FANWIRE_OK);
@@ -56,11 +53,10 @@ static void the_longest_name(void **state)
     assert_int_equal(fw_first_node(list, host), FANWIRE_ERR_LIMIT);
 }
 
-static void ports_stay_in_their_range(void **state)
+static void ports_stay_in_their_range(void **)
 {
     char addresses[FW_MAX_ADDRESSES];
 
-    (void)state;
     fw_meeting_addresses(0, "h", addresses);
     assert_string_equal(addresses, "h:20000+h:20000+h:20000+h:20000");
     fw_meeting_addresses(((UINT64_C(3) * 7000 + 2) * 7000 + 1) * 7000 + 6999, "[::1]", addresses);

@@ -257,7 +257,7 @@ static bool returns_to(int before)
 static void test_holdings(void)
 {
     MPI_Comm comms[MOST_IN_USE + 2];
-    int before, peers[64] = {0};
+    int before, peers[64] = {};
 
     MPI_Alltoall(MPI_IN_PLACE, 1, MPI_INT, peers, 1, MPI_INT, MPI_COMM_WORLD);
     before = holdings();
@@ -314,10 +314,7 @@ static const struct {
     const char *name;
     void (*run)(void);
 } cases[] = {
-#define CASE(name)         \
-    {                      \
-#name, test_##name \
-    }
+#define CASE(name) {#name, test_##name}
     CASE(sizes),         CASE(turns),    CASE(communicators), CASE(spawn),    CASE(threads),
     CASE(progress),      CASE(late),     CASE(holdings),      CASE(thousand), CASE(contest),
     CASE(once),          CASE(one),      CASE(datatypes),     CASE(huge),     CASE(huge_element),

@@ -4,7 +4,6 @@
 
 #include <mpi.h>
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <stddef.h>
 
 #define CHECK(condition) ((condition) ? (void)0 : give_up(__FILE__, __LINE__, #condition))
@@ -19,7 +18,7 @@ extern const char *program;
  * report. */
 extern atomic_int expected;
 
-_Noreturn void give_up(const char *file, int line, const char *condition);
+[[noreturn]] void give_up(const char *file, int line, const char *condition);
 void *allocate(size_t length);
 void fill(unsigned char *bytes, size_t length, unsigned seed);
 

@@ -70,9 +70,8 @@ static const struct model machines[][2] = {
     {{5e3, 5}, {5e3, 5}},             /* a tie */
 };
 
-static void each_size_goes_the_faster_way_and_none_is_much_slower(void **state)
+static void each_size_goes_the_faster_way_and_none_is_much_slower(void **)
 {
-    (void)state;
     for (size_t i = 0; i < sizeof(machines) / sizeof(*machines); i++) {
         for (uint64_t length = CONTEST_LEAST; length <= 64 * GIB; length = length * 3 + 1) {
             struct job job = {.routes = {machines[i][0], machines[i][1]}};
@@ -86,22 +85,20 @@ static void each_size_goes_the_faster_way_and_none_is_much_slower(void **state)
     }
 }
 
-static void a_single_long_broadcast_goes_mostly_the_faster_way(void **state)
+static void a_single_long_broadcast_goes_mostly_the_faster_way(void **)
 {
     struct job slow_host = {.routes = {machines[1][0], machines[1][1]}};
     struct job fast_host = {.routes = {machines[4][0], machines[4][1]}};
 
-    (void)state;
     assert_true(run(&slow_host, GIB, 1) < 0.35);
     assert_true(run(&fast_host, 4 * GIB, 1) < 2);
 }
 
-static void fanwire_starts_only_once_the_host_has_spent_the_price(void **state)
+static void fanwire_starts_only_once_the_host_has_spent_the_price(void **)
 {
     struct job job = {.routes = {machines[3][0], machines[3][1]}};
     double spent = 0;
 
-    (void)state;
     while (!job.contests.started) {
         run(&job, MIB, 1);
         spent += job.time;
@@ -109,23 +106,21 @@ static void fanwire_starts_only_once_the_host_has_spent_the_price(void **state)
     assert_in_range(spent, PRICE, PRICE * 1.1);
 }
 
-static void the_first_mebibyte_of_a_size_is_not_timed(void **state)
+static void the_first_mebibyte_of_a_size_is_not_timed(void **)
 {
     static struct contests contests;
     bool timed;
 
-    (void)state;
     for (int i = 1; i <= 16; i++) {
         contest_enter(&contests, 64 * KIB, &timed);
         assert_int_equal(timed, i == 16);
     }
 }
 
-static void a_verdict_is_revised_when_the_machine_changes(void **state)
+static void a_verdict_is_revised_when_the_machine_changes(void **)
 {
     struct job job = {.routes = {{10e3, 1}, {10e3, 2}}};
 
-    (void)state;
     assert_true(run(&job, MIB, 1000) < 0.6);
     job.routes[BY_HOST].rate = 4;
     run(&job, MIB, 3000);
@@ -135,11 +130,10 @@ static void a_verdict_is_revised_when_the_machine_changes(void **state)
     assert_true(run(&job, MIB, 3000) < 0.6);
 }
 
-static void noise_seldom_decides(void **state)
+static void noise_seldom_decides(void **)
 {
     double sum = 0;
 
-    (void)state;
     for (int seed = 0; seed < 200; seed++) {
         struct job job = {.routes = {{10e3, 4}, {10e3, 2}}, .spikes = 5, .random = seed};
 

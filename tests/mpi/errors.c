@@ -8,9 +8,8 @@
 
 static int handled, handled_code;
 
-static void on_error(MPI_Comm *comm, int *code, ...)
+static void on_error(MPI_Comm *, int *code, ...)
 {
-    (void)comm;
     handled++;
     handled_code = *code;
 }

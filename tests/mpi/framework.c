@@ -24,7 +24,7 @@ static fanwire_group *group;
 static struct fanwire_object offers[OBJECTS];
 static unsigned offered, begun, completed;
 
-static _Noreturn void give_up(const char *condition)
+[[noreturn]] static void give_up(const char *condition)
 {
     fprintf(stderr, "not true: %s (%s)\n", condition, api ? api->last_error() : dlerror());
     exit(1);
@@ -35,19 +35,17 @@ static unsigned char byte_at(size_t offset, uint64_t tag)
     return offset % 251 + tag;
 }
 
-static void on_incoming(void *user, const struct fanwire_object *object)
+static void on_incoming(void *, const struct fanwire_object *object)
 {
-    (void)user;
     CHECK(gettid() == getpid() && offered < OBJECTS);
     offers[offered++] = *object;
 }
 
-static void on_completion(void *user, const struct fanwire_object *object,
+static void on_completion(void *, const struct fanwire_object *object,
                           const struct fanwire_result *result)
 {
     unsigned char *bytes = object->user;
 
-    (void)user;
     CHECK(gettid() == getpid() && !result->status && !object->lacking_count);
     CHECK(object->tag == completed && object->length == lengths[completed]);
     for (size_t i = 0; i < object->length; i++)
@@ -99,7 +97,7 @@ static void run_loop(void)
         if (read(timer, &ticks, sizeof(ticks)) > 0)
             on_tick();
         if (begun == OBJECTS)
-            timerfd_settime(timer, 0, &(struct itimerspec){0}, NULL);
+            timerfd_settime(timer, 0, &(struct itimerspec){}, NULL);
     }
     close(timer);
     close(epoll);
@@ -108,9 +106,9 @@ static void run_loop(void)
 int main(int argc, char **argv)
 {
     void *library = argc == 2 ? dlopen(argv[1], RTLD_NOW | RTLD_LOCAL) : NULL;
-    __typeof__(fanwire_get_api) *get_api;
+    typeof(fanwire_get_api) *get_api;
 
-    CHECK(library && (get_api = (__typeof__(get_api))dlsym(library, "fanwire_get_api")));
+    CHECK(library && (get_api = (typeof(get_api))dlsym(library, "fanwire_get_api")));
     CHECK((api = get_api(FANWIRE_API_VERSION)) && api->struct_size >= sizeof(*api));
     join();
     run_loop();

@@ -8,7 +8,7 @@
 
 typedef unsigned progress_fn(void *worker);
 
-__attribute__((visibility("default"))) progress_fn ucp_worker_progress;
+[[gnu::visibility("default")]] progress_fn ucp_worker_progress;
 
 unsigned ucp_worker_progress(void *worker)
 {

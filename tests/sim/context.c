@@ -8,9 +8,8 @@ static uint64_t virtual_now(void *user)
     return sim_clock(user);
 }
 
-static void seeded_random(void *user, void *bytes, size_t length)
+static void seeded_random(void *, void *bytes, size_t length)
 {
-    (void)user;
     while (length)
         ((uint8_t *)bytes)[--length] = sim_random(&sim.random);
 }
@@ -20,9 +19,8 @@ static void virtual_sleep(void *user, int fd, int64_t timeout)
     sim_sleep(fd, timeout < 0 ? NEVER : sim_clock(user) + timeout);
 }
 
-static void log_line(void *user, enum fanwire_log_level level, const char *message)
+static void log_line(void *, enum fanwire_log_level level, const char *message)
 {
-    (void)user;
     sim_say(level <= FANWIRE_LOG_WARN ? SIM_STORY : SIM_DEBUG, "  | %s", message);
 }
 

@@ -49,7 +49,7 @@ static struct job {
     pid_t pid;
     uint64_t seed;
     struct tally tally;
-} * jobs;
+} *jobs;
 
 static size_t count_descriptors(void)
 {
@@ -99,13 +99,13 @@ static void run_one(uint64_t seed, struct tally *tally)
         sim_fail("leak: %zu descriptors", count_descriptors() - descriptors);
     check_heap();
     if (!options.single && !(seed % REPEAT_EVERY) &&
-        schedule_run(seed, &(struct tally){0}) != digest)
+        schedule_run(seed, &(struct tally){}) != digest)
         sim_fail("a second run has taken another course");
 }
 
 static int replay(uint64_t seed)
 {
-    struct tally tally = {0};
+    struct tally tally = {};
 
     options.single = true;
     sim.verbosity = least(SIM_STORY + options.verbose, SIM_TRACE);
@@ -153,7 +153,7 @@ static void report(uint64_t seed)
 
 static void summarise(uint64_t failures)
 {
-    struct tally sum = {0};
+    struct tally sum = {};
 
     for (const struct job *job = jobs; job < jobs + options.jobs; job++) {
         sum.schedules += job->tally.schedules;
@@ -204,7 +204,7 @@ static int run_schedules(void)
     return failures ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-static _Noreturn void refuse(const char *text)
+[[noreturn]] static void refuse(const char *text)
 {
     fprintf(stderr, "sim: '%s' is not allowed here\n%s", text, usage);
     exit(2);

@@ -65,9 +65,8 @@ static bool is_victim(uint64_t id)
 }
 
 /* Halfway through the second object. */
-static void midway(struct sim_timer *timer)
+static void midway(struct sim_timer *)
 {
-    (void)timer;
     run.heap = (double)(ssize_t)(library_heap() - run.base_heap) / (double)run.options.members;
     if (run.options.kill)
         sim_kill(&run.processes[run.options.kill], false);
@@ -76,19 +75,17 @@ static void midway(struct sim_timer *timer)
             sim_set_rate(&sim.hosts[run.options.slow].wire[direction], RATE / SLOWDOWN);
 }
 
-static void on_incoming(void *user, const struct fanwire_object *object)
+static void on_incoming(void *, const struct fanwire_object *object)
 {
-    (void)user;
     if (fanwire_group_accept(object, &run.range, 1, NULL) && !sim.current->dead)
         sim_fail("accept: %s", fanwire_last_error());
 }
 
-static void on_completion(void *user, const struct fanwire_object *object,
+static void on_completion(void *, const struct fanwire_object *object,
                           const struct fanwire_result *result)
 {
     uint64_t id = sim.current - run.processes;
 
-    (void)user;
     if (result->status && !sim.current->dead)
         sim_fail("object %ju: %s", (uintmax_t)object->id, result->message);
     if (!id) {

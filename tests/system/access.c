@@ -75,9 +75,8 @@ static void both_ways(const void *allocated)
     job_close(context);
 }
 
-static void put_and_get_move_exactly_their_bytes(void **state)
+static void put_and_get_move_exactly_their_bytes(void **)
 {
-    (void)state;
     job_run(2, both_ways, NULL);
     job_run(2, both_ways, "allocated");
 }
@@ -95,7 +94,7 @@ static void count_down(void *user, const struct fanwire_result *result)
     tally->done = !--tally->left;
 }
 
-static void many_at_once(const void *argument)
+static void many_at_once(const void *)
 {
     enum { PIECES = 6000, PIECE = LENGTH / PIECES, ALL = PIECES * PIECE };
     fanwire_context *context = job_open(NULL, NULL);
@@ -104,7 +103,6 @@ static void many_at_once(const void *argument)
     struct memory pushed = make(context, false, FANWIRE_WRITE, 11);
     static struct tally tally = {.left = 2 * PIECES};
 
-    (void)argument;
     fanwire_region_handle(source.region, handle_of(job_rank));
     fanwire_region_handle(pushed.region, handle_of(2 + job_rank));
     job_meet(PUBLISHED);
@@ -122,9 +120,8 @@ static void many_at_once(const void *argument)
     free(pushed.bytes);
 }
 
-static void thousands_of_operations_cross_without_deadlock(void **state)
+static void thousands_of_operations_cross_without_deadlock(void **)
 {
-    (void)state;
     job_run(2, many_at_once, NULL);
 }
 
@@ -200,20 +197,18 @@ static void forbidden(const void *allocated)
     job_close(context);
 }
 
-static void what_is_forbidden_fails_alone_and_touches_nothing(void **state)
+static void what_is_forbidden_fails_alone_and_touches_nothing(void **)
 {
-    (void)state;
     job_run(2, forbidden, NULL);
     job_run(2, forbidden, "allocated");
 }
 
-static void freed_under_a_writer(const void *argument)
+static void freed_under_a_writer(const void *)
 {
     fanwire_context *context = job_open(NULL, "timeout", "1h", NULL);
     struct memory memory = make(context, false, FANWIRE_WRITE, job_rank);
     fanwire_status status;
 
-    (void)argument;
     fanwire_region_handle(memory.region, handle_of(job_rank));
     job_meet(PUBLISHED);
     if (job_rank) {
@@ -235,20 +230,18 @@ static void freed_under_a_writer(const void *argument)
     free(memory.bytes);
 }
 
-static void freeing_a_region_fences_a_frozen_writer(void **state)
+static void freeing_a_region_fences_a_frozen_writer(void **)
 {
-    (void)state;
     for (int i = 0; i < 3; i++)
         job_run(2, freed_under_a_writer, NULL);
 }
 
-static void owner_dies(const void *argument)
+static void owner_dies(const void *)
 {
     fanwire_context *context = job_open(NULL, "timeout", "1h", NULL);
     struct memory memory = make(context, false, FANWIRE_READ | FANWIRE_WRITE, job_rank);
     fanwire_status status;
 
-    (void)argument;
     fanwire_region_handle(memory.region, handle_of(job_rank));
     job_meet(PUBLISHED);
     if (job_rank) {
@@ -265,9 +258,8 @@ static void owner_dies(const void *argument)
     job_close(context);
 }
 
-static void an_operation_ends_when_its_target_dies(void **state)
+static void an_operation_ends_when_its_target_dies(void **)
 {
-    (void)state;
     job_run(2, owner_dies, NULL);
 }
 
@@ -281,21 +273,19 @@ static size_t message_length(uint64_t index)
 static unsigned heard[3];
 static atomic_bool heard_all;
 
-static void on_message(void *user, uint32_t from, const void *data, size_t length)
+static void on_message(void *, uint32_t from, const void *data, size_t length)
 {
-    (void)user;
     CHECK(length == message_length(heard[from]) &&
           job_has_pattern(data, length, heard[from] * 3 + from));
     heard[from]++;
     heard_all = heard[0] + heard[1] + heard[2] == 3 * MESSAGES;
 }
 
-static void chatting(const void *argument)
+static void chatting(const void *)
 {
     fanwire_config *config = fanwire_config_new();
     fanwire_context *context;
 
-    (void)argument;
     fanwire_config_set_message_handler(config, on_message, NULL);
     context = job_open(config, NULL);
     EXPECT(FANWIRE_ERR_LIMIT, fanwire_send(context, 0, heard, FANWIRE_MAX_MESSAGE + 1));
@@ -311,28 +301,22 @@ static void chatting(const void *argument)
     job_close(context);
 }
 
-static void messages_arrive_once_and_in_order_even_if_the_sender_closes(void **state)
+static void messages_arrive_once_and_in_order_even_if_the_sender_closes(void **)
 {
-    (void)state;
     job_run(3, chatting, NULL);
 }
 
-static void count_message(void *user, uint32_t from, const void *data, size_t length)
+static void count_message(void *, uint32_t, const void *, size_t)
 {
-    (void)user;
-    (void)from;
-    (void)data;
-    (void)length;
     job_board->counters[FIRST]++;
 }
 
-static void listening(const void *argument)
+static void listening(const void *)
 {
     enum { ROUNDS = 1500 };
     fanwire_config *config = fanwire_config_new();
     fanwire_context *context;
 
-    (void)argument;
     fanwire_config_set_message_handler(config, count_message, NULL);
     context = job_open(config, NULL);
     for (int i = 0; job_rank && i < ROUNDS; i++) {
@@ -345,9 +329,8 @@ static void listening(const void *argument)
 }
 
 /* Where endpoints break, only the arrivals show that the route works. */
-static void messages_keep_reaching_a_member_that_sends_none(void **state)
+static void messages_keep_reaching_a_member_that_sends_none(void **)
 {
-    (void)state;
     job_run(2, listening, NULL);
 }
 

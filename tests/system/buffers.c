@@ -45,16 +45,15 @@ static void misuse(fanwire_context *context, uint8_t *bytes)
 }
 
 /* Both do everything to each other at the same moment. */
-static void crossing(const void *argument)
+static void crossing(const void *)
 {
     fanwire_context *context = job_open(NULL, NULL);
     struct job_memory back = job_memory(context, LENGTH, 0, 99);
     unsigned rounds = job_rounds(50), other = 1 - job_rank;
     uint8_t *bytes = NULL;
 
-    (void)argument;
     for (unsigned i = 0; i < rounds; i++) {
-        struct job_outcome outcome = {0};
+        struct job_outcome outcome = {};
         struct fanwire_handle handle;
 
         free(bytes);
@@ -88,9 +87,8 @@ static void crossing(const void *argument)
     free(bytes);
 }
 
-static void two_peers_request_and_release_from_each_other_at_once(void **state)
+static void two_peers_request_and_release_from_each_other_at_once(void **)
 {
-    (void)state;
     job_run(2, crossing, NULL);
 }
 
@@ -108,12 +106,11 @@ static void write_until_refused(fanwire_context *context)
     job_memory_free(&memory);
 }
 
-static void released_under_a_writer(const void *argument)
+static void released_under_a_writer(const void *)
 {
     fanwire_context *context = job_open(NULL, "timeout", "1h", NULL);
     uint8_t *bytes = job_pattern(LENGTH, 0);
 
-    (void)argument;
     OK(publish(context, BIG_ID, bytes, FANWIRE_WRITE));
     job_meet(FIRST);
     if (job_rank == 1) {
@@ -132,20 +129,18 @@ static void released_under_a_writer(const void *argument)
     free(bytes);
 }
 
-static void a_release_by_a_third_member_fences_a_frozen_writer(void **state)
+static void a_release_by_a_third_member_fences_a_frozen_writer(void **)
 {
-    (void)state;
     job_run(3, released_under_a_writer, NULL);
 }
 
-static void owner_dies(const void *argument)
+static void owner_dies(const void *)
 {
     fanwire_context *context =
         job_open(NULL, "timeout", "1h", "progress", job_rank ? "manual" : "thread", NULL);
-    struct job_outcome outcome = {0};
+    struct job_outcome outcome = {};
     struct fanwire_handle handle;
 
-    (void)argument;
     OK(fanwire_barrier(context, NULL, 0));
     job_meet(FIRST);
     if (job_rank)
@@ -159,9 +154,8 @@ static void owner_dies(const void *argument)
     job_close(context);
 }
 
-static void a_request_ends_when_the_owner_dies(void **state)
+static void a_request_ends_when_the_owner_dies(void **)
 {
-    (void)state;
     job_run(2, owner_dies, NULL);
 }
 
@@ -204,13 +198,12 @@ static void await_death(fanwire_context *context, uint32_t id)
     EXPECT(FANWIRE_ERR_PEER_FAILED, fanwire_peer_status(context, id));
 }
 
-static void serving_the_doomed(const void *argument)
+static void serving_the_doomed(const void *)
 {
     fanwire_context *context;
     uint8_t *bytes;
     int descriptors;
 
-    (void)argument;
     if (job_rank) {
         job_await(FIRST, 1);
         start_readers();
@@ -232,9 +225,8 @@ static void serving_the_doomed(const void *argument)
     free(bytes);
 }
 
-static void readers_that_die_without_a_word_leave_nothing_pinned(void **state)
+static void readers_that_die_without_a_word_leave_nothing_pinned(void **)
 {
-    (void)state;
     job_run(2, serving_the_doomed, NULL);
 }
 

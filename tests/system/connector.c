@@ -114,18 +114,16 @@ static void call_in_turn(void)
     ends_use(context, endpoint, 0);
 }
 
-static void in_turn(const void *argument)
+static void in_turn(const void *)
 {
-    (void)argument;
     set_up(NULL);
     (job_rank ? call_in_turn : serve_in_turn)();
     job_meet(THIRD);
     tear_down();
 }
 
-static void private_data_goes_with_call_acceptance_and_rejection(void **state)
+static void private_data_goes_with_call_acceptance_and_rejection(void **)
 {
-    (void)state;
     job_run(2, in_turn, NULL);
 }
 
@@ -178,11 +176,10 @@ static void call_with_another_key(void)
     OK(fanwire_close(stranger));
 }
 
-static void misusing(const void *argument)
+static void misusing(const void *)
 {
     uint32_t endpoint, caller;
 
-    (void)argument;
     set_up(NULL);
     use_out_of_order();
     call_with_another_key();
@@ -213,17 +210,15 @@ static void misusing(const void *argument)
     tear_down();
 }
 
-static void each_misuse_has_a_clear_result(void **state)
+static void each_misuse_has_a_clear_result(void **)
 {
-    (void)state;
     job_run(1, misusing, NULL);
 }
 
 static uint32_t last_caller;
 
-static void on_caller(void *user, uint32_t caller, const struct fanwire_endpoint_info *info)
+static void on_caller(void *, uint32_t caller, const struct fanwire_endpoint_info *info)
 {
-    (void)user;
     CHECK(info->state == FANWIRE_ENDPOINT_CALLER);
     if (info->length) {
         OK(fanwire_connector_reject(connector, caller, NULL, 0));
@@ -259,15 +254,14 @@ static void come_and_go(unsigned rounds, unsigned meeting)
     job_meet(meeting);
 }
 
-static void churning(const void *argument)
+static void churning(const void *)
 {
     unsigned rounds = job_rounds(1100);
     int descriptors;
     size_t heap;
 
-    (void)argument;
     set_up(on_caller);
-    EXPECT(FANWIRE_ERR_STATE, fanwire_connector_next(connector, -1, &(uint32_t){0}));
+    EXPECT(FANWIRE_ERR_STATE, fanwire_connector_next(connector, -1, &(uint32_t){}));
     come_and_go(3, FIRST);
     descriptors = job_count_entries("/proc/self/fd");
     heap = heap_in_use();
@@ -281,9 +275,8 @@ static void churning(const void *argument)
     tear_down();
 }
 
-static void a_thousand_connections_leave_nothing_behind(void **state)
+static void a_thousand_connections_leave_nothing_behind(void **)
 {
-    (void)state;
     job_run(2, churning, NULL);
 }
 

@@ -36,11 +36,10 @@ static void work(fanwire_context *context)
 }
 
 /* With a list of transports, any of them may carry it. */
-static void working(const void *argument)
+static void working(const void *)
 {
     fanwire_context *context = job_open(NULL, NULL);
 
-    (void)argument;
     work(context);
     if (strchr(job_transport, ','))
         OK(fanwire_close(context));
@@ -53,9 +52,8 @@ static void mount_shm(const char *options)
     CHECK(!mount("shm", "/dev/shm", "tmpfs", 0, options));
 }
 
-static int unmount_shm(void **state)
+static int unmount_shm(void **)
 {
-    (void)state;
     return umount("/dev/shm");
 }
 
@@ -79,9 +77,8 @@ static void without_attach(const void *argument)
     working(argument);
 }
 
-static void cross_memory_attach_is_not_needed(void **state)
+static void cross_memory_attach_is_not_needed(void **)
 {
-    (void)state;
     job_run(3, without_attach, NULL);
 }
 
@@ -102,21 +99,19 @@ static void in_its_own_namespaces(const void *argument)
     working(argument);
 }
 
-static void members_need_share_no_namespace_but_the_network(void **state)
+static void members_need_share_no_namespace_but_the_network(void **)
 {
-    (void)state;
     job_run(3, in_its_own_namespaces, NULL);
 }
 
-static void a_tiny_or_full_dev_shm_does_no_harm(void **state)
+static void a_tiny_or_full_dev_shm_does_no_harm(void **)
 {
     int file;
 
-    (void)state;
     mount_shm("size=64k");
     job_run(3, working, NULL);
     assert_true((file = open("/dev/shm/ballast", O_CREAT | O_WRONLY | O_CLOEXEC, 0600)) >= 0);
-    while (write(file, (char[4096]){0}, 4096) > 0)
+    while (write(file, (char[4096]){}, 4096) > 0)
         continue;
     assert_int_equal(errno, ENOSPC);
     close(file);
@@ -142,11 +137,10 @@ static void killed_together(const void *delay)
         job_signal(rank, SIGKILL);
 }
 
-static void nothing_is_left_that_disturbs_the_next_run_when_all_are_killed(void **state)
+static void nothing_is_left_that_disturbs_the_next_run_when_all_are_killed(void **)
 {
     struct shm_info segments;
 
-    (void)state;
     mount_shm("");
     for (unsigned delay = 500; delay < 200000; delay = delay * (job_is_on_basics() ? 3 : 8) / 2)
         job_run(4, killed_together, &delay);

@@ -7,14 +7,13 @@ enum { CROWD = 40 };
 enum { CROWD = 256 };
 #endif
 
-static void in_a_crowd(const void *argument)
+static void in_a_crowd(const void *)
 {
     static const size_t lengths[] = {100, 256 * KIB + 1};
     /* With so many on a few processors, any of them may go without for a long time. */
     fanwire_context *context = job_open(NULL, "timeout", "1h", "wait", "interrupt", NULL);
     fanwire_group *group;
 
-    (void)argument;
     OK(fanwire_group_create(context, NULL, &group));
     for (size_t i = 0; i < COUNT(lengths); i++) {
         uint8_t *data = job_pattern(lengths[i], job_rank + i);
@@ -27,9 +26,8 @@ static void in_a_crowd(const void *argument)
     job_close(context);
 }
 
-static void a_crowd_forms_a_group_and_multicasts(void **state)
+static void a_crowd_forms_a_group_and_multicasts(void **)
 {
-    (void)state;
     job_run(CROWD, in_a_crowd, NULL);
 }
 
@@ -38,9 +36,8 @@ enum { STARTED, CHECKED };
 static atomic_uint greetings;
 static atomic_bool greeted_by_all;
 
-static void on_greeting(void *user, uint32_t from, const void *data, size_t length)
+static void on_greeting(void *, uint32_t from, const void *data, size_t length)
 {
-    (void)user;
     CHECK(length == sizeof(from) && !memcmp(data, &from, length));
     greeted_by_all = ++greetings == job_size;
 }
@@ -53,11 +50,10 @@ static fanwire_config *with_greetings(void)
     return config;
 }
 
-static void all_pairs(const void *argument)
+static void all_pairs(const void *)
 {
     fanwire_context *context = job_open(with_greetings(), NULL);
 
-    (void)argument;
     job_meet(STARTED);
     for (uint32_t peer = 0; peer < job_size; peer++)
         OK(fanwire_send(context, peer, &job_rank, sizeof(job_rank)));
@@ -68,9 +64,8 @@ static void all_pairs(const void *argument)
     job_close(context);
 }
 
-static void all_pairs_connect_at_once_and_end_with_one_endpoint(void **state)
+static void all_pairs_connect_at_once_and_end_with_one_endpoint(void **)
 {
-    (void)state;
     job_run(job_is_on_basics() ? 32 : 5, all_pairs, NULL);
 }
 

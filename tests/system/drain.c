@@ -11,18 +11,14 @@ static struct job_memory memory;
 static struct fanwire_handle handles[4];
 static atomic_ulong heard[4], notices;
 
-static void on_message(void *user, uint32_t from, const void *data, size_t length)
+static void on_message(void *, uint32_t from, const void *data, size_t length)
 {
-    (void)user;
     CHECK(length >= sizeof(uint64_t) && *(const uint64_t *)data == heard[from]);
     heard[from]++;
 }
 
-static void on_notice(void *user, uint32_t from, uint32_t notice)
+static void on_notice(void *, uint32_t, uint32_t)
 {
-    (void)user;
-    (void)from;
-    (void)notice;
     notices++;
 }
 
@@ -76,7 +72,7 @@ static void *put_and_wait(void *over)
 static void misuse_while_drained(void)
 {
     struct job_memory doomed = job_memory(context, LENGTH, 0, 5);
-    struct job_outcome outcome = {0};
+    struct job_outcome outcome = {};
     struct fanwire_handle handle;
 
     EXPECT(FANWIRE_ERR_STATE, fanwire_drain(context, NULL, NULL));
@@ -92,7 +88,7 @@ static void misuse_while_drained(void)
 
 static void drain_alone(void)
 {
-    struct job_outcome before = {0}, held = {0}, drained = {0};
+    struct job_outcome before = {}, held = {}, drained = {};
     atomic_bool over = false;
     pthread_t thread;
 
@@ -122,9 +118,8 @@ static void drain_alone(void)
     OK(say(1, 2)); /* which the close sends */
 }
 
-static void holding(const void *argument)
+static void holding(const void *)
 {
-    (void)argument;
     join();
     if (!job_rank) {
         drain_alone();
@@ -143,18 +138,16 @@ static void holding(const void *argument)
     leave();
 }
 
-static void a_drain_holds_what_is_new_and_serves_peers(void **state)
+static void a_drain_holds_what_is_new_and_serves_peers(void **)
 {
-    (void)state;
     job_run(2, holding, NULL);
 }
 
-static void overflowing(const void *argument)
+static void overflowing(const void *)
 {
     static uint64_t message[FANWIRE_MAX_MESSAGE / sizeof(uint64_t)];
     fanwire_status status;
 
-    (void)argument;
     join();
     OK(fanwire_drain(context, NULL, NULL));
     while (!(status = fanwire_send(context, 0, message, sizeof(message))))
@@ -166,9 +159,8 @@ static void overflowing(const void *argument)
     leave();
 }
 
-static void held_messages_have_a_limit(void **state)
+static void held_messages_have_a_limit(void **)
 {
-    (void)state;
     job_run(1, overflowing, NULL);
 }
 
@@ -176,16 +168,14 @@ static atomic_bool stopping;
 static atomic_ulong puts_ended;
 static uint64_t sent;
 
-static void count_put(void *user, const struct fanwire_result *result)
+static void count_put(void *, const struct fanwire_result *result)
 {
-    (void)user;
     OK(result->status);
     puts_ended++;
 }
 
-static void *keep_busy(void *argument)
+static void *keep_busy(void *)
 {
-    (void)argument;
     for (; !stopping; sent++) {
         while (sent - puts_ended > AHEAD && !stopping)
             usleep(100);
@@ -202,12 +192,11 @@ static uint64_t activity(void)
     return heard[0] + heard[1] + heard[2] + notices + puts_ended;
 }
 
-static void checkpointing(const void *argument)
+static void checkpointing(const void *)
 {
     pthread_t thread;
     uint64_t quiet = 0;
 
-    (void)argument;
     join();
     CHECK(!pthread_create(&thread, NULL, keep_busy, NULL));
     for (unsigned i = 0; i < job_rounds(30); i++) {
@@ -236,15 +225,13 @@ static void checkpointing(const void *argument)
     leave();
 }
 
-static void a_group_finds_quiet_points_under_steady_traffic(void **state)
+static void a_group_finds_quiet_points_under_steady_traffic(void **)
 {
-    (void)state;
     job_run(3, checkpointing, NULL);
 }
 
-static void one_dies(const void *argument)
+static void one_dies(const void *)
 {
-    (void)argument;
     join();
     OK(fanwire_drain_all(context, NULL, 0, NULL, NULL));
     job_meet(FIRST);
@@ -271,17 +258,15 @@ static void one_dies(const void *argument)
     leave();
 }
 
-static void a_death_does_not_let_the_early_disturb_the_late(void **state)
+static void a_death_does_not_let_the_early_disturb_the_late(void **)
 {
-    (void)state;
     job_run(3, one_dies, NULL);
 }
 
-static void one_gives_up(const void *argument)
+static void one_gives_up(const void *)
 {
-    struct job_outcome outcome = {0};
+    struct job_outcome outcome = {};
 
-    (void)argument;
     join();
     EXPECT(FANWIRE_ERR_INVALID, fanwire_drain_all(context, (uint32_t[]){7}, 1, NULL, NULL));
     if (job_rank) {
@@ -301,9 +286,8 @@ static void one_gives_up(const void *argument)
     leave();
 }
 
-static void a_restart_cancels_a_drain_and_the_next_one_works(void **state)
+static void a_restart_cancels_a_drain_and_the_next_one_works(void **)
 {
-    (void)state;
     job_run(2, one_gives_up, NULL);
 }
 

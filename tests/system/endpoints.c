@@ -28,7 +28,7 @@ static void request_badly(fanwire_context *context)
     EXPECT(FANWIRE_ERR_INVALID, fanwire_endpoint_release(context, 0));
 }
 
-static void requesting(const void *argument)
+static void requesting(const void *)
 {
     fanwire_context *context = ends_open(false);
     uint32_t other = 1 - job_rank, first, again, own;
@@ -37,7 +37,6 @@ static void requesting(const void *argument)
     uint64_t received;
     char device[320];
 
-    (void)argument;
     OK(fanwire_exchange(context, NULL, 0, memory.region, handles));
     name_device(context, device, sizeof(device));
     request_badly(context);
@@ -69,21 +68,19 @@ static void requesting(const void *argument)
     ends_close(context);
 }
 
-static void a_requested_endpoint_is_shared_and_carries_its_own_traffic(void **state)
+static void a_requested_endpoint_is_shared_and_carries_its_own_traffic(void **)
 {
-    (void)state;
     job_run(2, requesting, NULL);
 }
 
 /* Both have two transports, and the better one is not the one that is asked for. */
-static void choosing(const void *argument)
+static void choosing(const void *)
 {
     const char *better = strcmp(job_transport, "tcp") ? "tcp" : "shm";
     char both[64], wanted[64];
     fanwire_context *context;
     uint32_t endpoint;
 
-    (void)argument;
     snprintf(both, sizeof(both), "%s,%s", better, job_transport);
     snprintf(wanted, sizeof(wanted), "%s/", job_transport);
     setenv("FANWIRE_TRANSPORTS", both, 1);
@@ -100,9 +97,8 @@ static void choosing(const void *argument)
     ends_close(context);
 }
 
-static void the_device_of_either_end_decides_the_route(void **state)
+static void the_device_of_either_end_decides_the_route(void **)
 {
-    (void)state;
     job_run(2, choosing, NULL);
 }
 
@@ -128,13 +124,12 @@ static void use_pair(fanwire_context *context, size_t own, size_t other)
 }
 
 /* Only adapters are sure to reach each other. */
-static void pairing(const void *argument)
+static void pairing(const void *)
 {
     bool adapters = !strcmp(job_transport, "ibverbs") || !strcmp(job_transport, "flaky");
     fanwire_context *context = ends_open(true);
     size_t count = 1;
 
-    (void)argument;
     while (adapters && *device_at(context, count).device)
         count++;
     for (size_t i = 0; i < count * count; i++)
@@ -143,9 +138,8 @@ static void pairing(const void *argument)
     ends_close(context);
 }
 
-static void each_pair_of_devices_has_its_own_endpoint(void **state)
+static void each_pair_of_devices_has_its_own_endpoint(void **)
 {
-    (void)state;
     job_run(1, pairing, NULL);
 }
 
@@ -171,12 +165,11 @@ static void meet(unsigned *meetings)
 }
 
 /* Which end calls is random, so over the rounds the late one is both. */
-static void stepping(const void *argument)
+static void stepping(const void *)
 {
     fanwire_context *context = ends_open(true);
     unsigned meetings = 0, other = 1 - job_rank;
 
-    (void)argument;
     for (unsigned i = 0; i < job_rounds(16); i++) {
         uint32_t endpoint = create(context, posted_by(job_rank));
 
@@ -210,20 +203,18 @@ static void stepping(const void *argument)
     ends_close(context);
 }
 
-static void strangers_connect_step_by_step_in_any_order(void **state)
+static void strangers_connect_step_by_step_in_any_order(void **)
 {
-    (void)state;
     job_run(2, stepping, NULL);
 }
 
-static void within_one_context(const void *argument)
+static void within_one_context(const void *)
 {
     struct fanwire_connection_info infos[3];
     fanwire_context *context = ends_open(true);
     uint32_t a = create(context, &infos[0]), b = create(context, &infos[1]);
     uint32_t loop = create(context, &infos[2]);
 
-    (void)argument;
     EXPECT(FANWIRE_ERR_NOT_FOUND, fanwire_endpoint_create(context, "none", &a));
     OK(fanwire_endpoint_connect(context, a, &infos[1]));
     OK(fanwire_send(context, a, "hello", 5)); /* it waits for the other end */
@@ -238,20 +229,18 @@ static void within_one_context(const void *argument)
     ends_close(context);
 }
 
-static void a_context_connects_to_itself(void **state)
+static void a_context_connects_to_itself(void **)
 {
-    (void)state;
     job_run(1, within_one_context, NULL);
 }
 
 /* The one that would call is refused, and the one that would be called waits in vain. */
-static void jilted(const void *argument)
+static void jilted(const void *)
 {
     struct fanwire_connection_info gone, mine;
     fanwire_context *context;
     uint32_t endpoints[8];
 
-    (void)argument;
     setenv("FANWIRE_START_TIMEOUT", "200ms", 1);
     context = ends_open(true);
     for (size_t i = 0; i < COUNT(endpoints); i++) {
@@ -269,21 +258,19 @@ static void jilted(const void *argument)
     ends_close(context);
 }
 
-static void connecting_to_a_released_endpoint_ends(void **state)
+static void connecting_to_a_released_endpoint_ends(void **)
 {
-    (void)state;
     job_run(1, jilted, NULL);
 }
 
-static void cut_off(const void *argument)
+static void cut_off(const void *)
 {
-    struct job_outcome first = {0}, second = {0};
+    struct job_outcome first = {}, second = {};
     struct fanwire_handle handle;
     fanwire_context *context;
     uint32_t ours, theirs;
     char any[64];
 
-    (void)argument;
     setenv("FANWIRE_TIMEOUT", "1h", 1);
     context = ends_open(false);
     job_meet(FIRST);
@@ -305,9 +292,8 @@ static void cut_off(const void *argument)
     ends_close(context);
 }
 
-static void what_is_outstanding_ends_with_a_disconnect_or_a_death(void **state)
+static void what_is_outstanding_ends_with_a_disconnect_or_a_death(void **)
 {
-    (void)state;
     job_run(2, cut_off, NULL);
 }
 

@@ -3,17 +3,15 @@
 struct ends_log ends_log;
 static uint8_t *buffer;
 
-static void on_message(void *user, uint32_t from, const void *data, size_t length)
+static void on_message(void *, uint32_t from, const void *data, size_t length)
 {
-    (void)user;
     CHECK(length == 5 && !memcmp(data, "hello", 5));
     ends_log.from = from;
     ends_log.messages++;
 }
 
-static void on_change(void *user, uint32_t endpoint, const struct fanwire_endpoint_info *info)
+static void on_change(void *, uint32_t endpoint, const struct fanwire_endpoint_info *info)
 {
-    (void)user;
     CHECK(endpoint >= FANWIRE_FIRST_ENDPOINT);
     CHECK(info->state == (info->status ? FANWIRE_ENDPOINT_CLOSED : FANWIRE_ENDPOINT_CONNECTED));
     if (info->status)

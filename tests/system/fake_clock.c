@@ -32,40 +32,34 @@ static void pass(uint64_t time)
         world.now += 50 * MS;
 }
 
-static uint64_t fake_now(void *user)
+static uint64_t fake_now(void *)
 {
-    (void)user;
     return world.now;
 }
 
-static void fake_random(void *user, void *bytes, size_t length)
+static void fake_random(void *, void *bytes, size_t length)
 {
-    (void)user;
     while (length)
         ((uint8_t *)bytes)[--length] = job_random(&world.seed);
 }
 
 /* While one context waits, the other gets its turn. */
-static void fake_sleep(void *user, int fd, int64_t timeout)
+static void fake_sleep(void *user, int, int64_t)
 {
     int other = user == &world.contexts[0];
 
-    (void)fd;
-    (void)timeout;
     if (!world.contexts[other] || world.paused[other] || !fanwire_progress(world.contexts[other]))
         world.now += MS;
 }
 
-static void on_incoming(void *user, const struct fanwire_object *object)
+static void on_incoming(void *, const struct fanwire_object *object)
 {
-    (void)user;
     fanwire_group_accept(object, &(struct iovec){world.data[1], LENGTH}, 1, NULL);
 }
 
-static void on_completion(void *user, const struct fanwire_object *object,
+static void on_completion(void *user, const struct fanwire_object *,
                           const struct fanwire_result *result)
 {
-    (void)object;
     world.completions[user == &world.groups[1]] += !result->status;
 }
 
@@ -110,16 +104,14 @@ static void send_one(void)
     OK(fanwire_group_send(world.groups[0], &(struct iovec){world.data[0], LENGTH}, 1, 0, NULL));
 }
 
-static int begin(void **state)
+static int begin(void **)
 {
-    (void)state;
     world = (struct world){.now = SECOND, .seed = getpid()};
     return 0;
 }
 
-static int end(void **state)
+static int end(void **)
 {
-    (void)state;
     for (int i = 0; i < 2; i++) {
         OK(fanwire_close(world.contexts[i]));
         world.contexts[i] = NULL;
@@ -128,9 +120,8 @@ static int end(void **state)
     return 0;
 }
 
-static void a_multicast_needs_no_thread_and_no_time(void **state)
+static void a_multicast_needs_no_thread_and_no_time(void **)
 {
-    (void)state;
     start(0);
     start(1);
     send_one();
@@ -145,9 +136,8 @@ static void a_multicast_needs_no_thread_and_no_time(void **state)
     assert_int_equal(job_count_entries("/proc/self/task"), 2 + 1);
 }
 
-static void members_may_start_minutes_apart_and_then_idle(void **state)
+static void members_may_start_minutes_apart_and_then_idle(void **)
 {
-    (void)state;
     start(0);
     send_one();
     pass(290 * SECOND);
@@ -158,9 +148,8 @@ static void members_may_start_minutes_apart_and_then_idle(void **state)
     assert_int_equal(world.failures[1].status, FANWIRE_OK);
 }
 
-static void an_absent_member_is_named_after_the_start_timeout(void **state)
+static void an_absent_member_is_named_after_the_start_timeout(void **)
 {
-    (void)state;
     start(0);
     pass(299 * SECOND);
     assert_int_equal(world.failures[0].status, FANWIRE_OK);
@@ -169,9 +158,8 @@ static void an_absent_member_is_named_after_the_start_timeout(void **state)
     assert_int_equal(world.failures[0].suspect, ids[1]);
 }
 
-static void silence_is_death_at_the_timeout_and_the_dead_are_told(void **state)
+static void silence_is_death_at_the_timeout_and_the_dead_are_told(void **)
 {
-    (void)state;
     start(0);
     start(1);
     pass(3 * SECOND);
@@ -189,9 +177,8 @@ static void silence_is_death_at_the_timeout_and_the_dead_are_told(void **state)
     assert_non_null(strstr(fanwire_last_error(), "has given up on this one"));
 }
 
-static void members_that_were_paused_together_suspect_nobody(void **state)
+static void members_that_were_paused_together_suspect_nobody(void **)
 {
-    (void)state;
     start(0);
     start(1);
     pass(SECOND);

@@ -30,12 +30,11 @@ static void take_it(void *user, const struct fanwire_object *object)
     job_board->counters[READY]++;
 }
 
-static void on_completion(void *user, const struct fanwire_object *object,
+static void on_completion(void *user, const struct fanwire_object *,
                           const struct fanwire_result *result)
 {
     struct watch *watch = user;
 
-    (void)object;
     watch->completion = *result;
     watch->over = ++watch->completions && watch->failures;
 }
@@ -115,18 +114,16 @@ static void struck_in_mid_object(const void *argument)
     CHECK((watch.failures == 1 || job_rank == scenario->victim) && watch.completions == 1);
 }
 
-static void a_killed_member_fails_the_object_everywhere_and_is_named(void **state)
+static void a_killed_member_fails_the_object_everywhere_and_is_named(void **)
 {
-    (void)state;
     for (unsigned victim = 0; victim < 5; victim++)
         job_run(6, struck_in_mid_object,
                 &(struct scenario){victim, SIGKILL, victim % 2 ? "chain" : "auto"});
     job_run(6, struck_in_mid_object, &(struct scenario){5, SIGKILL, "binomial"});
 }
 
-static void a_frozen_member_is_named_and_touches_nothing_when_it_wakes(void **state)
+static void a_frozen_member_is_named_and_touches_nothing_when_it_wakes(void **)
 {
-    (void)state;
     job_run(5, struck_in_mid_object, &(struct scenario){0, SIGSTOP, "auto"});
     job_run(5, struck_in_mid_object, &(struct scenario){1, SIGSTOP, "binomial"});
 }
@@ -158,9 +155,8 @@ static void dying_before_the_group(const void *argument)
     job_close(context);
 }
 
-static void a_death_before_the_group_forms_is_named(void **state)
+static void a_death_before_the_group_forms_is_named(void **)
 {
-    (void)state;
     job_run(6, dying_before_the_group, &(unsigned){3});
 }
 
@@ -186,19 +182,17 @@ static void leaving_while_needed(const void *argument)
     free(data);
 }
 
-static void every_waiter_hears_of_a_member_that_leaves(void **state)
+static void every_waiter_hears_of_a_member_that_leaves(void **)
 {
-    (void)state;
     for (unsigned leaver = 0; leaver < 4; leaver++)
         job_run(4, leaving_while_needed, &leaver);
 }
 
-static void leaving_and_returning(const void *argument)
+static void leaving_and_returning(const void *)
 {
     fanwire_context *context = job_open(NULL, "timeout", "1h", NULL);
     fanwire_group *group;
 
-    (void)argument;
     job_await(READY, job_rank ? 0 : 1);
     OK(fanwire_group_create(context, &strict, &group));
     if (!job_rank) { /* it forms, with what the other sent before leaving */
@@ -212,22 +206,20 @@ static void leaving_and_returning(const void *argument)
     job_close(context);
 }
 
-static void a_member_that_is_forming_the_next_group_has_left_the_last(void **state)
+static void a_member_that_is_forming_the_next_group_has_left_the_last(void **)
 {
-    (void)state;
     job_run(2, leaving_and_returning, NULL);
 }
 
-static void slow_completion(void *user, const struct fanwire_object *object,
+static void slow_completion(void *, const struct fanwire_object *object,
                             const struct fanwire_result *result)
 {
-    (void)user;
     OK(result->status);
     if (job_rank == 2 && !object->id)
         usleep((useconds_t)(job_short_seconds() * 1.5e6));
 }
 
-static void computing(const void *argument)
+static void computing(const void *)
 {
     struct fanwire_group_params params = {.size = sizeof(params), .completion = slow_completion};
     fanwire_context *context = job_open(NULL, "timeout", job_short_timeout(), "progress",
@@ -235,7 +227,6 @@ static void computing(const void *argument)
     uint8_t *data = job_pattern(LENGTH, job_rank);
     fanwire_group *group;
 
-    (void)argument;
     OK(fanwire_group_create(context, &params, &group));
     for (int round = 0; round < 2; round++) {
         if (job_rank == 1 && round)
@@ -247,20 +238,18 @@ static void computing(const void *argument)
     free(data);
 }
 
-static void a_member_that_computes_or_dwells_in_a_callback_is_not_suspected(void **state)
+static void a_member_that_computes_or_dwells_in_a_callback_is_not_suspected(void **)
 {
-    (void)state;
     job_run(3, computing, NULL);
 }
 
 /* The other is alive but makes no progress, so that no endpoint comes about. */
-static void closing_on_a_busy_peer(const void *argument)
+static void closing_on_a_busy_peer(const void *)
 {
     fanwire_context *context =
         job_open(NULL, "timeout", job_short_timeout(), "progress", "manual", NULL);
     clock_t before = clock();
 
-    (void)argument;
     job_await(CHECKED, (int)job_rank);
     if (!job_rank)
         OK(fanwire_send(context, 1, "", 0));
@@ -271,21 +260,19 @@ static void closing_on_a_busy_peer(const void *argument)
 
 enum { BACKLOG = 200 };
 
-static void dwell_on_the_first(void *user, uint32_t from, const void *data, size_t length)
+static void dwell_on_the_first(void *, uint32_t from, const void *data, size_t length)
 {
-    (void)user;
     CHECK(from == 0 && job_is_all(data, length, 0));
     if (!job_board->counters[READY]++)
         usleep((useconds_t)(job_short_seconds() * 2.2e6));
 }
 
-static void closing_on_a_long_callback(const void *argument)
+static void closing_on_a_long_callback(const void *)
 {
     static const char message[FANWIRE_MAX_MESSAGE];
     fanwire_config *config = fanwire_config_new();
     fanwire_context *context;
 
-    (void)argument;
     fanwire_config_set_message_handler(config, dwell_on_the_first, NULL);
     context = job_open(config, "timeout", job_short_timeout(), NULL);
     for (int i = 0; i < BACKLOG && !job_rank; i++)
@@ -294,27 +281,24 @@ static void closing_on_a_long_callback(const void *argument)
     job_close(context);
 }
 
-static void closing_loses_no_message_to_a_long_callback(void **state)
+static void closing_loses_no_message_to_a_long_callback(void **)
 {
-    (void)state;
     job_run(2, closing_on_a_long_callback, NULL);
 }
 
-static void a_member_sleeps_while_it_waits_to_close(void **state)
+static void a_member_sleeps_while_it_waits_to_close(void **)
 {
-    (void)state;
     job_run(2, closing_on_a_busy_peer, NULL);
 }
 
 /* Of six members, 0 and 3 need no endpoint to each other until 3 answers an object. */
-static void declining_to_a_busy_feeder(const void *argument)
+static void declining_to_a_busy_feeder(const void *)
 {
     fanwire_context *context = job_open(NULL, "timeout", job_short_timeout(), "algorithm",
                                         "sequential", "progress", job_rank ? "" : "manual", NULL);
     uint8_t *data = job_pattern(MIB, job_rank);
     fanwire_group *group;
 
-    (void)argument;
     OK(fanwire_group_create(context, NULL, &group));
     OK(fanwire_broadcast(group, NULL, 0));
     if (job_rank) {
@@ -331,9 +315,8 @@ static void declining_to_a_busy_feeder(const void *argument)
     free(data);
 }
 
-static void a_member_may_decline_and_leave_before_its_feeder_listens(void **state)
+static void a_member_may_decline_and_leave_before_its_feeder_listens(void **)
 {
-    (void)state;
     job_run(6, declining_to_a_busy_feeder, NULL);
 }
 
@@ -361,7 +344,7 @@ static void destroy_and_free(void *user, const struct fanwire_object *object,
     watch->over = true;
 }
 
-static void destroying_within_close(const void *argument)
+static void destroying_within_close(const void *)
 {
     static struct watch watch;
     struct fanwire_group_params params = {.size = sizeof(params),
@@ -373,7 +356,6 @@ static void destroying_within_close(const void *argument)
     fanwire_context *context = job_open(NULL, NULL);
     fanwire_group *group;
 
-    (void)argument;
     watch.data = job_pattern(LENGTH, job_rank);
     OK(fanwire_group_create(context, &params, &group));
     if (job_rank) {
@@ -389,19 +371,17 @@ static void destroying_within_close(const void *argument)
 }
 
 /* A sanitizer sees it if the second object's source is read after the first one's completion. */
-static void a_destroy_from_a_callback_of_close_waits_for_all_memory(void **state)
+static void a_destroy_from_a_callback_of_close_waits_for_all_memory(void **)
 {
-    (void)state;
     job_run(2, destroying_within_close, NULL);
 }
 
-static void forking(const void *argument)
+static void forking(const void *)
 {
     fanwire_context *context = job_open(NULL, "timeout", job_short_timeout(), NULL);
     uint8_t *data = job_pattern(LENGTH, job_rank);
     fanwire_group *group;
 
-    (void)argument;
     OK(fanwire_group_create(context, NULL, &group));
     OK(fanwire_broadcast(group, NULL, 0));
     if (job_rank) {
@@ -424,9 +404,8 @@ static void forking(const void *argument)
     job_signal(0, SIGKILL);
 }
 
-static void a_fork_neither_spoils_a_transfer_nor_hides_a_death(void **state)
+static void a_fork_neither_spoils_a_transfer_nor_hides_a_death(void **)
 {
-    (void)state;
     job_run(2, forking, NULL);
 }
 

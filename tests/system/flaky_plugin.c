@@ -91,7 +91,7 @@ static fanwire_status send_frame(struct fanwire_ep *ep, struct fanwire_op *op)
     return tcp.send(ep, op);
 }
 
-__attribute__((constructor)) static void build_vtable(void)
+[[gnu::constructor]] static void build_vtable(void)
 {
     static const struct fanwire_option options[] = {
         {"FANWIRE_FLAKY_LEVEL", FANWIRE_OPTION_NUMBER, "3", "Has no effect.", NULL}, {0}};

@@ -19,10 +19,9 @@ static void on_incoming(void *user, const struct fanwire_object *offer)
     OK(fanwire_group_accept(offer, object->ranges, object->count, NULL));
 }
 
-static void on_completion(void *user, const struct fanwire_object *offer,
+static void on_completion(void *user, const struct fanwire_object *,
                           const struct fanwire_result *result)
 {
-    (void)offer;
     OK(result->status);
     ((struct object *)user)->done = true;
 }
@@ -57,11 +56,10 @@ static void member(const void *argument)
     job_close(context);
 }
 
-static void lengths_past_32_bits_are_exact(void **state)
+static void lengths_past_32_bits_are_exact(void **)
 {
     static const uint64_t lengths[] = {(1ULL << 31) - 1, (1ULL << 31) + 1, (1ULL << 32) + 1};
 
-    (void)state;
     for (size_t i = 0; i < COUNT(lengths); i++)
         job_run(2, member, &lengths[i]);
 }

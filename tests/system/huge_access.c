@@ -34,14 +34,13 @@ static void mark(uint8_t *at, size_t length, uint64_t seed)
     free(pattern);
 }
 
-static void member(const void *argument)
+static void member(const void *)
 {
     fanwire_context *context = job_open(NULL, NULL);
     uint8_t *span = make_span();
     struct fanwire_handle handles[2];
     fanwire_region *region;
 
-    (void)argument;
     OK(fanwire_region_register(context, &(struct iovec){span, SPAN}, 1,
                                FANWIRE_READ | FANWIRE_WRITE, &region));
     OK(fanwire_exchange(context, NULL, 0, region, handles));
@@ -64,9 +63,8 @@ static void member(const void *argument)
     job_close(context);
 }
 
-static void lengths_past_32_bits_are_exact(void **state)
+static void lengths_past_32_bits_are_exact(void **)
 {
-    (void)state;
     job_run(2, member, NULL);
 }
 

@@ -97,7 +97,7 @@ static int reap_all(pid_t *pids)
 
 void job_run(unsigned size, void (*member)(const void *argument), const void *argument)
 {
-    pid_t pids[JOB_MAX_SIZE] = {0};
+    pid_t pids[JOB_MAX_SIZE] = {};
     int culprit;
 
     memset(job_board, 0, sizeof(*job_board));

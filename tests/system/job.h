@@ -53,7 +53,7 @@ int job_main_once(const struct CMUnitTest *tests, size_t count, int argc, char *
 /* Forks `size` members with FANWIRE_RANK and the rest set, and fails unless all return. */
 void job_run(unsigned size, void (*member)(const void *argument), const void *argument);
 
-_Noreturn void job_fail(const char *file, int line, const char *what, fanwire_status status);
+[[noreturn]] void job_fail(const char *file, int line, const char *what, fanwire_status status);
 void job_expect(fanwire_status expected, fanwire_status status, const char *file, int line,
                 const char *what);
 

@@ -36,15 +36,14 @@ static void try_bad_lists(fanwire_context *context, struct fanwire_access *list,
     OK(fanwire_put_list(context, NULL, 0, NULL, NULL));
 }
 
-static void scattering(const void *argument)
+static void scattering(const void *)
 {
     enum { PARTS = 300, PART = LENGTH / PARTS };
     static struct fanwire_access list[PARTS];
     fanwire_context *context = job_open(NULL, NULL);
     struct job_memory shared = share(context, LENGTH), own = job_memory(context, LENGTH, 0, 7);
-    struct job_outcome outcome = {0};
+    struct job_outcome outcome = {};
 
-    (void)argument;
     for (size_t i = 0; i < PARTS; i++)
         list[i] =
             (struct fanwire_access){own.region, i * PART, &handles[i % 3], i / 3 * PART, PART};
@@ -71,9 +70,8 @@ static void scattering(const void *argument)
     job_close(context);
 }
 
-static void a_list_is_checked_whole_and_reaches_many_owners(void **state)
+static void a_list_is_checked_whole_and_reaches_many_owners(void **)
 {
-    (void)state;
     job_run(3, scattering, NULL);
 }
 
@@ -86,11 +84,10 @@ static uint8_t *landing;
 static atomic_uint noticed;
 static atomic_bool all_noticed;
 
-static void on_notice(void *user, uint32_t from, uint32_t notice)
+static void on_notice(void *, uint32_t from, uint32_t notice)
 {
     unsigned index = noticed % COUNT(notices);
 
-    (void)user;
     CHECK(from == (noticed < COUNT(notices) ? 1 : 0) && notice == notices[index].notice);
     CHECK(job_has_pattern(landing, notices[index].length, noticed));
     all_noticed = ++noticed == 2 * COUNT(notices);
@@ -130,9 +127,8 @@ static void notifying(const void *allocated)
     free(target.bytes);
 }
 
-static void a_notice_of_any_value_follows_its_bytes(void **state)
+static void a_notice_of_any_value_follows_its_bytes(void **)
 {
-    (void)state;
     job_run(2, notifying, NULL);
     job_run(2, notifying, "allocated");
 }
@@ -140,7 +136,7 @@ static void a_notice_of_any_value_follows_its_bytes(void **state)
 static void flush_as_writer(fanwire_context *context, const struct job_memory *own)
 {
     enum { PART = LENGTH / 64 };
-    struct job_outcome outcome = {0};
+    struct job_outcome outcome = {};
 
     OK(fanwire_flush(context, FANWIRE_NOBODY));
     EXPECT(FANWIRE_ERR_INVALID, fanwire_flush(context, 3));
@@ -163,12 +159,11 @@ static void flush_as_writer(fanwire_context *context, const struct job_memory *o
     OK(fanwire_flush(context, FANWIRE_NOBODY));
 }
 
-static void flushing(const void *argument)
+static void flushing(const void *)
 {
     fanwire_context *context = job_open(NULL, "timeout", "1h", NULL);
     struct job_memory memory = share(context, LENGTH);
 
-    (void)argument;
     if (!job_rank) {
         flush_as_writer(context, &memory);
     } else if (job_rank == 1) {
@@ -183,9 +178,8 @@ static void flushing(const void *argument)
     free(memory.bytes);
 }
 
-static void a_flush_waits_for_one_peer_and_reports_an_error_once(void **state)
+static void a_flush_waits_for_one_peer_and_reports_an_error_once(void **)
 {
-    (void)state;
     job_run(3, flushing, NULL);
 }
 
@@ -238,14 +232,13 @@ static void get_anywhere(fanwire_table *table, const struct job_memory *own)
     free(whole);
 }
 
-static void addressing(const void *argument)
+static void addressing(const void *)
 {
     fanwire_context *context = job_open(NULL, NULL);
     struct job_memory own = job_memory(context, SPAN, 0, 1), striped, plain;
-    struct job_outcome outcome = {0};
+    struct job_outcome outcome = {};
     fanwire_table *table;
 
-    (void)argument;
     OK(fanwire_table_create(&table));
     plain = share(context, SHARE);
     OK(fanwire_table_map(table, BASE + 3 * SHARE, handles, 3, 0));
@@ -274,9 +267,8 @@ static void addressing(const void *argument)
     job_close(context);
 }
 
-static void a_table_spreads_a_range_over_its_owners(void **state)
+static void a_table_spreads_a_range_over_its_owners(void **)
 {
-    (void)state;
     job_run(3, addressing, NULL);
 }
 

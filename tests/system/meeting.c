@@ -22,11 +22,10 @@ static void share_something(fanwire_context *context, const uint32_t *members, s
     free(data);
 }
 
-static void open_share_close(const void *argument)
+static void open_share_close(const void *)
 {
     fanwire_context *context = job_open(NULL, NULL);
 
-    (void)argument;
     CHECK(fanwire_rank(context) == job_rank && fanwire_size(context) == job_size);
     share_something(context, NULL, 0);
     job_close(context);
@@ -38,18 +37,16 @@ static void starting_in_reverse(const void *argument)
     open_share_close(argument);
 }
 
-static void members_start_in_any_order(void **state)
+static void members_start_in_any_order(void **)
 {
-    (void)state;
     job_run(5, starting_in_reverse, NULL);
 }
 
-static void counting_endpoints(const void *argument)
+static void counting_endpoints(const void *)
 {
     fanwire_context *context = job_open(NULL, "algorithm", "binomial", "block_size", "4k", NULL);
     unsigned endpoints = 0;
 
-    (void)argument;
     share_something(context, NULL, 0);
     for (uint32_t peer = 0; peer < job_size; peer++)
         endpoints += job_peer(context, peer).connections > 0;
@@ -58,21 +55,19 @@ static void counting_endpoints(const void *argument)
     job_close(context);
 }
 
-static void endpoints_are_made_only_when_needed(void **state)
+static void endpoints_are_made_only_when_needed(void **)
 {
-    (void)state;
     job_run(64, counting_endpoints, NULL);
 }
 
 /* Each member starts knowing only itself, on any port, and is then told of the others. */
-static void by_address_map(const void *argument)
+static void by_address_map(const void *)
 {
     static const uint32_t ids[] = {4000000000, 17, 3, 900};
     fanwire_config *config = fanwire_config_new();
     fanwire_context *context;
     char text[700];
 
-    (void)argument;
     snprintf(text, sizeof(text), "%u", ids[job_rank]);
     OK(fanwire_config_add_member(config, ids[job_rank], "localhost:0"));
     context = job_open(config, "rank", text, NULL);
@@ -90,9 +85,8 @@ static void by_address_map(const void *argument)
     OK(fanwire_close(context));
 }
 
-static void ids_need_not_be_dense_and_a_wrong_address_does_no_harm(void **state)
+static void ids_need_not_be_dense_and_a_wrong_address_does_no_harm(void **)
 {
-    (void)state;
     job_run(4, by_address_map, NULL);
 }
 
@@ -106,12 +100,11 @@ static int allgather(void *user, const void *mine, void *all, size_t length)
     return 0;
 }
 
-static void by_allgather(const void *argument)
+static void by_allgather(const void *)
 {
     fanwire_config *config = fanwire_config_new();
     fanwire_context *context;
 
-    (void)argument;
     unsetenv("FANWIRE_KEY");
     setenv("HOME", "/nonexistent", 1);
     fanwire_config_set_allgather(config, allgather, job_board);
@@ -120,9 +113,8 @@ static void by_allgather(const void *argument)
     job_close(context);
 }
 
-static void a_host_framework_spreads_addresses_and_a_fresh_key(void **state)
+static void a_host_framework_spreads_addresses_and_a_fresh_key(void **)
 {
-    (void)state;
     job_run(5, by_allgather, NULL);
 }
 
@@ -144,12 +136,11 @@ static void remove_home(const char *home)
     CHECK(!rmdir(path) && !rmdir(home)); /* so no temporary file is left either */
 }
 
-static void many_ranks_create_one_key_file(void **state)
+static void many_ranks_create_one_key_file(void **)
 {
     char home[] = "/tmp/fanwire-home-XXXXXX", path[128];
     struct stat file;
 
-    (void)state;
     assert_non_null(mkdtemp(home));
     job_run(16, with_a_home, home);
     snprintf(path, sizeof(path), "%s/.fanwire/key", home);
@@ -158,12 +149,11 @@ static void many_ranks_create_one_key_file(void **state)
     remove_home(home);
 }
 
-static void with_its_own_home(const void *argument)
+static void with_its_own_home(const void *)
 {
     char home[] = "/tmp/fanwire-home-XXXXXX";
     fanwire_context *context;
 
-    (void)argument;
     unsetenv("FANWIRE_KEY");
     setenv("HOME", mkdtemp(home), 1);
     context = job_open(NULL, "start_timeout", job_rank ? "1h" : "200ms", NULL);
@@ -176,9 +166,8 @@ static void with_its_own_home(const void *argument)
     remove_home(home);
 }
 
-static void different_keys_are_reported_at_once_with_the_cure(void **state)
+static void different_keys_are_reported_at_once_with_the_cure(void **)
 {
-    (void)state;
     job_run(2, with_its_own_home, NULL);
 }
 
@@ -203,12 +192,11 @@ static void be_turned_away(fanwire_status status, const char *words, const char 
     OK(fanwire_close(context));
 }
 
-static void among_strangers(const void *argument)
+static void among_strangers(const void *)
 {
     static const char http[] = "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n";
     fanwire_context *context;
 
-    (void)argument;
     if (job_rank) {
         job_await(FIRST, 1);
         call_root("", 0);
@@ -224,17 +212,15 @@ static void among_strangers(const void *argument)
     job_close(context);
 }
 
-static void strangers_are_dropped_and_set_up_goes_on(void **state)
+static void strangers_are_dropped_and_set_up_goes_on(void **)
 {
-    (void)state;
     job_run(2, among_strangers, NULL);
 }
 
-static void with_a_double(const void *argument)
+static void with_a_double(const void *)
 {
     fanwire_context *context = job_open(NULL, NULL);
 
-    (void)argument;
     OK(fanwire_barrier(context, NULL, 0));
     if (job_rank)
         be_turned_away(FANWIRE_ERR_TIMEOUT, "same id", "log", "error");
@@ -242,9 +228,8 @@ static void with_a_double(const void *argument)
     job_close(context);
 }
 
-static void a_second_claim_to_a_live_id_is_refused(void **state)
+static void a_second_claim_to_a_live_id_is_refused(void **)
 {
-    (void)state;
     job_run(2, with_a_double, NULL);
 }
 
@@ -309,9 +294,8 @@ static void outlive(void)
     job_close(context);
 }
 
-static void restarting(const void *argument)
+static void restarting(const void *)
 {
-    (void)argument;
     if (!job_rank)
         outlive();
     for (int life = 0; job_rank && life < LIVES; life++) {
@@ -321,9 +305,8 @@ static void restarting(const void *argument)
     }
 }
 
-static void a_member_rejoins_after_each_death_and_its_old_handles_are_refused(void **state)
+static void a_member_rejoins_after_each_death_and_its_old_handles_are_refused(void **)
 {
-    (void)state;
     job_run(2, restarting, NULL);
 }
 
@@ -343,9 +326,8 @@ static void again_and_again(const void *argument)
     CHECK(job_count_entries("/proc/self/fd") == descriptors);
 }
 
-static void one_run_of_a_job_follows_another_at_the_same_address(void **state)
+static void one_run_of_a_job_follows_another_at_the_same_address(void **)
 {
-    (void)state;
     job_run(4, again_and_again, "with work");
     job_run(4, again_and_again, NULL);
 }

@@ -5,12 +5,8 @@ enum { FIRST, SECOND, THIRD };
 
 static atomic_uint heard;
 
-static void on_message(void *user, uint32_t from, const void *data, size_t length)
+static void on_message(void *, uint32_t, const void *, size_t)
 {
-    (void)user;
-    (void)data;
-    (void)length;
-    (void)from;
     heard++;
 }
 
@@ -44,7 +40,7 @@ static void remove_and_add(fanwire_context *context, unsigned round)
 }
 
 /* In half of the rounds the remover is back at once; in the others the removed one calls first. */
-static void parting(const void *argument)
+static void parting(const void *)
 {
     fanwire_context *context = job_open(listening(), NULL);
     struct job_memory memory = job_memory(context, 200, FANWIRE_READ, job_rank);
@@ -52,7 +48,6 @@ static void parting(const void *argument)
     struct fanwire_handle handles[2];
     unsigned expected = 0;
 
-    (void)argument;
     snprintf(job_board->text[job_rank], sizeof(job_board->text[0]), "%s", fanwire_address(context));
     EXPECT(FANWIRE_ERR_INVALID, fanwire_remove_member(context, job_rank));
     EXPECT(FANWIRE_ERR_INVALID, fanwire_add_member(context, 2, NULL));
@@ -85,19 +80,17 @@ static void parting(const void *argument)
     job_close(context);
 }
 
-static void a_member_is_removed_and_added_again_from_either_side(void **state)
+static void a_member_is_removed_and_added_again_from_either_side(void **)
 {
-    (void)state;
     job_run(2, parting, NULL);
 }
 
 /* Ranks 0 and 1 are the job. The others start first, and wait for rank 0. */
-static void joining(const void *argument)
+static void joining(const void *)
 {
     fanwire_context *context;
     uint32_t id;
 
-    (void)argument;
     if (job_rank >= 2) {
         unsetenv("FANWIRE_RANK");
         unsetenv("FANWIRE_SIZE");
@@ -121,18 +114,16 @@ static void joining(const void *argument)
     job_close(context);
 }
 
-static void a_process_without_a_rank_is_given_a_fresh_one(void **state)
+static void a_process_without_a_rank_is_given_a_fresh_one(void **)
 {
-    (void)state;
     job_run(4, joining, NULL);
 }
 
-static void turned_away(const void *argument)
+static void turned_away(const void *)
 {
     fanwire_config *config = fanwire_config_new();
     fanwire_context *context, *root;
 
-    (void)argument;
     unsetenv("FANWIRE_RANK");
     unsetenv("FANWIRE_SIZE");
     OK(fanwire_config_set(config, "start_timeout", "50ms"));
@@ -146,9 +137,8 @@ static void turned_away(const void *argument)
     OK(fanwire_close(root));
 }
 
-static void it_gets_none_without_a_root_or_without_the_key(void **state)
+static void it_gets_none_without_a_root_or_without_the_key(void **)
 {
-    (void)state;
     job_run(1, turned_away, NULL);
 }
 
@@ -157,7 +147,7 @@ static uint32_t sparse_id(unsigned rank)
     return FANWIRE_FIRST_ENDPOINT - 1 - rank * 250000007U;
 }
 
-static void sparse(const void *argument)
+static void sparse(const void *)
 {
     fanwire_config *config = fanwire_config_new();
     struct fanwire_handle_info info = {.size = sizeof(info)};
@@ -167,7 +157,6 @@ static void sparse(const void *argument)
     unsigned connected = 0;
     char id[16];
 
-    (void)argument;
     snprintf(id, sizeof(id), "%u", sparse_id(job_rank));
     unsetenv("FANWIRE_SIZE");
     OK(fanwire_config_add_member(config, sparse_id(job_rank), "127.0.0.1:0"));
@@ -190,9 +179,8 @@ static void sparse(const void *argument)
     OK(fanwire_close(context));
 }
 
-static void an_exchange_among_sparse_ids_takes_log_n_connections(void **state)
+static void an_exchange_among_sparse_ids_takes_log_n_connections(void **)
 {
-    (void)state;
     job_run(job_is_on_basics() ? 16 : 4, sparse, NULL);
 }
 

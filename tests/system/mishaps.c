@@ -18,22 +18,20 @@ static struct job_memory publish(fanwire_context *context)
     return memory;
 }
 
-static void never_fails(void *user, const struct fanwire_result *result)
+static void never_fails(void *, const struct fanwire_result *result)
 {
-    (void)user;
     job_fail(__FILE__, __LINE__, result->message, result->status);
 }
 
 /* The one that leaves makes no progress before that, so all is still queued when it closes. */
-static void leaving_a_queue(const void *argument)
+static void leaving_a_queue(const void *)
 {
     fanwire_context *context =
         job_open(NULL, "timeout", "1h", "progress", job_rank ? "manual" : "thread", NULL);
     struct job_memory memory = publish(context);
-    struct job_outcome outcomes[QUEUED] = {0};
+    struct job_outcome outcomes[QUEUED] = {};
     struct fanwire_handle handle;
 
-    (void)argument;
     OK(fanwire_barrier(context, NULL, 0));
     if (job_rank) {
         job_await(STARTED, 1);
@@ -52,9 +50,8 @@ static void leaving_a_queue(const void *argument)
     free(memory.bytes);
 }
 
-static void each_operation_on_a_peer_that_exits_gets_an_answer(void **state)
+static void each_operation_on_a_peer_that_exits_gets_an_answer(void **)
 {
-    (void)state;
     job_run(2, leaving_a_queue, NULL);
 }
 
@@ -75,11 +72,10 @@ static void leaving_in_turn(const void *order)
     free(data);
 }
 
-static void members_leave_in_any_order_and_none_is_said_to_have_failed(void **state)
+static void members_leave_in_any_order_and_none_is_said_to_have_failed(void **)
 {
     static const char *const turns[] = {"0000", "2013", "0123", "3210", "1302", "3021"};
 
-    (void)state;
     for (size_t i = 0; i < (job_is_on_basics() ? COUNT(turns) : 2); i++)
         job_run(4, leaving_in_turn, turns[i]);
 }
@@ -120,9 +116,8 @@ static void dying_while_forming(const void *victim)
     free(data);
 }
 
-static void a_group_forms_without_one_that_dies_meanwhile_and_names_it(void **state)
+static void a_group_forms_without_one_that_dies_meanwhile_and_names_it(void **)
 {
-    (void)state;
     job_run(4, dying_while_forming, &(unsigned){1});
 }
 
@@ -153,13 +148,12 @@ static bool is_given_up(void *context)
     return fanwire_peer_status(context, 0);
 }
 
-static void timing_out(const void *argument)
+static void timing_out(const void *)
 {
     static const uint8_t reused[16] = {[0 ... 15] = UNTOUCHED};
     fanwire_context *context = job_open(NULL, "timeout", job_short_timeout(), NULL);
     struct job_memory memory = publish(context);
 
-    (void)argument;
     if (job_rank) {
         job_await(STARTED, 1);
         OK(fanwire_wait(context, is_given_up, context, -1));
@@ -172,17 +166,15 @@ static void timing_out(const void *argument)
     free(memory.bytes);
 }
 
-static void the_memory_of_an_operation_that_timed_out_is_neither_written_nor_read(void **state)
+static void the_memory_of_an_operation_that_timed_out_is_neither_written_nor_read(void **)
 {
-    (void)state;
     job_run(2, timing_out, NULL);
 }
 
 static atomic_uint heard;
 
-static void count_in_order(void *user, uint32_t from, const void *data, size_t length)
+static void count_in_order(void *, uint32_t from, const void *data, size_t length)
 {
-    (void)user;
     CHECK(from == 1 && length == sizeof(unsigned) && *(const unsigned *)data == heard++);
 }
 
@@ -201,13 +193,12 @@ static void put_until_refused(fanwire_context *context, const struct job_memory 
 }
 
 /* Where access is native, revoking a key under a writer breaks the endpoint. */
-static void revoking_among_messages(const void *argument)
+static void revoking_among_messages(const void *)
 {
     fanwire_config *config = fanwire_config_new();
     fanwire_context *context;
     unsigned sent = 0;
 
-    (void)argument;
     fanwire_config_set_message_handler(config, count_in_order, NULL);
     context = job_open(config, "timeout", "1h", NULL);
     for (unsigned round = 0; round < job_rounds(20); round++) {
@@ -229,18 +220,16 @@ static void revoking_among_messages(const void *argument)
     job_close(context);
 }
 
-static void no_message_is_lost_when_a_key_is_revoked_under_a_writer(void **state)
+static void no_message_is_lost_when_a_key_is_revoked_under_a_writer(void **)
 {
-    (void)state;
     job_run(2, revoking_among_messages, NULL);
 }
 
 /* No timer is due for minutes, so a sleeper that is not woken makes the job hang. */
-static void idling(const void *argument)
+static void idling(const void *)
 {
     fanwire_context *context = job_open(NULL, "timeout", "10h", "wait", "interrupt", NULL);
 
-    (void)argument;
     OK(fanwire_barrier(context, NULL, 0));
     job_await(STARTED, (int)job_rank);
     usleep(50000);
@@ -248,9 +237,8 @@ static void idling(const void *argument)
     job_board->counters[STARTED]++;
 }
 
-static void an_idle_context_in_interrupt_mode_closes_without_waiting(void **state)
+static void an_idle_context_in_interrupt_mode_closes_without_waiting(void **)
 {
-    (void)state;
     job_run(2, idling, NULL);
 }
 

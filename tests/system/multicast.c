@@ -37,7 +37,7 @@ static void remember(void *user, const struct fanwire_object *object,
     *(struct fanwire_object *)user = *object;
 }
 
-static void each_schedule(const void *argument)
+static void each_schedule(const void *)
 {
     enum { BLOCK = 40 * KIB };
     static const size_t lengths[] = {0,         1,     KIB,       KIB + 1,
@@ -45,7 +45,6 @@ static void each_schedule(const void *argument)
     fanwire_context *context = job_open(NULL, NULL);
     static struct fanwire_object last;
 
-    (void)argument;
     for (int algorithm = FANWIRE_ALGORITHM_AUTO; algorithm <= FANWIRE_ALGORITHM_TREE; algorithm++) {
         fanwire_group *group = create(context, (params){.algorithm = algorithm,
                                                         .block_size = algorithm ? BLOCK : 0,
@@ -61,11 +60,10 @@ static void each_schedule(const void *argument)
     job_close(context);
 }
 
-static void every_schedule_delivers_every_size(void **state)
+static void every_schedule_delivers_every_size(void **)
 {
     static const unsigned sizes[] = {1, 2, 3, 4, 7, 12};
 
-    (void)state;
     for (size_t i = 0; i < COUNT(sizes); i++)
         job_run(sizes[i], each_schedule, NULL);
 }
@@ -74,7 +72,7 @@ static void count_bytes(const void *argument)
 {
     const size_t block = 64 * KIB, blocks = 32;
     fanwire_context *context = job_open(NULL, "algorithm", argument, "block_size", "64k", NULL);
-    fanwire_group *group = create(context, (params){0});
+    fanwire_group *group = create(context, (params){});
     uint64_t sent = 0;
 
     broadcast_and_check(group, !job_rank, blocks * block, 1);
@@ -88,9 +86,8 @@ static void count_bytes(const void *argument)
     job_close(context);
 }
 
-static void the_options_choose_the_schedule_and_no_block_is_sent_twice(void **state)
+static void the_options_choose_the_schedule_and_no_block_is_sent_twice(void **)
 {
-    (void)state;
     job_run(5, count_bytes, "binomial");
     job_run(5, count_bytes, "sequential");
 }
@@ -167,9 +164,8 @@ static void with_ranges(const void *argument)
     free(flat);
 }
 
-static void each_side_cuts_its_ranges_as_it_likes(void **state)
+static void each_side_cuts_its_ranges_as_it_likes(void **)
 {
-    (void)state;
     job_run(4, with_ranges, &(size_t){900});
     job_run(4, with_ranges, &(size_t){MIB + 13});
 }
@@ -290,9 +286,8 @@ static void in_a_stream(const void *argument)
     free(all.iov_base);
 }
 
-static void queued_objects_arrive_in_order_whether_taken_now_later_or_not(void **state)
+static void queued_objects_arrive_in_order_whether_taken_now_later_or_not(void **)
 {
-    (void)state;
     job_run(6, in_a_stream, "auto");
     job_run(6, in_a_stream, "binomial");
     job_run(3, in_a_stream, "chain");
@@ -338,14 +333,13 @@ static void in_many_groups(const void *argument)
     job_close(context);
 }
 
-static void overlapping_groups_run_on_many_threads_and_reuse_their_numbers(void **state)
+static void overlapping_groups_run_on_many_threads_and_reuse_their_numbers(void **)
 {
-    (void)state;
     job_run(5, in_many_groups, "thread");
     job_run(5, in_many_groups, "manual");
 }
 
-static void in_an_event_loop(const void *argument)
+static void in_an_event_loop(const void *)
 {
     static struct scattered mine = {.count = 2};
     fanwire_context *context = job_open(NULL, "progress", "manual", NULL);
@@ -353,7 +347,6 @@ static void in_an_event_loop(const void *argument)
     fanwire_group *group = create(
         context, (params){.incoming = accept_scattered, .completion = set_done, .user = &mine});
 
-    (void)argument;
     mine.ranges[0] = (struct iovec){data, MIB};
     mine.ranges[1] = (struct iovec){data + MIB, 2 * MIB};
     if (!job_rank)
@@ -367,29 +360,26 @@ static void in_an_event_loop(const void *argument)
     free(data);
 }
 
-static void a_host_drives_progress_from_its_own_loop(void **state)
+static void a_host_drives_progress_from_its_own_loop(void **)
 {
-    (void)state;
     job_run(4, in_an_event_loop, NULL);
 }
 
-static void from_read_only_memory(const void *argument)
+static void from_read_only_memory(const void *)
 {
     uint8_t *pages = mmap(NULL, MIB, job_rank ? PROT_READ | PROT_WRITE : PROT_READ,
                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     fanwire_context *context = job_open(NULL, NULL);
 
-    (void)argument;
     if (job_rank)
         memset(pages, 1, MIB);
-    OK(fanwire_broadcast(create(context, (params){0}), pages, MIB));
+    OK(fanwire_broadcast(create(context, (params){}), pages, MIB));
     CHECK(job_is_all(pages, MIB, 0));
     job_close(context);
 }
 
-static void the_source_may_be_read_only(void **state)
+static void the_source_may_be_read_only(void **)
 {
-    (void)state;
     job_run(3, from_read_only_memory, NULL);
 }
 
@@ -403,15 +393,14 @@ static void expect_refusal(fanwire_context *context, fanwire_status status, cons
     SAYS(words);
 }
 
-static void with_mistakes(const void *argument)
+static void with_mistakes(const void *)
 {
     fanwire_context *context = job_open(NULL, NULL);
-    fanwire_group *group = create(context, (params){0});
+    fanwire_group *group = create(context, (params){});
     uint32_t other = 1 - job_rank;
-    char bytes[2000] = {0};
+    char bytes[2000] = {};
 
-    (void)argument;
-    expect_refusal(context, FANWIRE_ERR_INVALID, "already", (params){0});
+    expect_refusal(context, FANWIRE_ERR_INVALID, "already", (params){});
     expect_refusal(context, FANWIRE_ERR_INVALID, "lacks",
                    (params){.number = 1, .members = &other, .count = 1});
     expect_refusal(context, FANWIRE_ERR_INVALID, "twice",
@@ -439,9 +428,8 @@ static void with_mistakes(const void *argument)
     job_close(context);
 }
 
-static void each_mistake_has_its_error_and_the_context_goes_on(void **state)
+static void each_mistake_has_its_error_and_the_context_goes_on(void **)
 {
-    (void)state;
     job_run(2, with_mistakes, NULL);
 }
 
@@ -452,9 +440,8 @@ static void leave_on_completion(void *user, const struct fanwire_object *object,
     fanwire_group_destroy(object->group);
 }
 
-static void never_called(void *user, const struct fanwire_result *result)
+static void never_called(void *, const struct fanwire_result *result)
 {
-    (void)user;
     job_fail(__FILE__, __LINE__, result->message, result->status);
 }
 
@@ -466,13 +453,12 @@ static void accept_last(void *user, const struct fanwire_object *object)
     accept_scattered(user, object);
 }
 
-static void leaving_early(const void *argument)
+static void leaving_early(const void *)
 {
     static struct scattered mine = {.count = 1};
     fanwire_context *context = job_open(NULL, NULL);
     fanwire_group *group;
 
-    (void)argument;
     mine.ranges[0] = (struct iovec){job_pattern(100, job_rank), 100};
     group = create(context, (params){.incoming = accept_last,
                                      .completion = leave_on_completion,
@@ -486,20 +472,18 @@ static void leaving_early(const void *argument)
     job_close(context);
 }
 
-static void a_relay_may_leave_from_its_callback_before_the_others_are_done(void **state)
+static void a_relay_may_leave_from_its_callback_before_the_others_are_done(void **)
 {
-    (void)state;
     job_run(5, leaving_early, NULL);
 }
 
 /* The object is several times the size of a host's ring, and is taken after the other has left. */
-static void declining_and_leaving(const void *argument)
+static void declining_and_leaving(const void *)
 {
     const size_t length = 12 * MIB;
     fanwire_context *context = job_open(NULL, NULL);
-    fanwire_group *group = create(context, (params){0});
+    fanwire_group *group = create(context, (params){});
 
-    (void)argument;
     if (job_rank == 2) {
         EXPECT(FANWIRE_ERR_MISMATCH, fanwire_broadcast(group, NULL, 0));
         fanwire_group_destroy(group);
@@ -513,9 +497,8 @@ static void declining_and_leaving(const void *argument)
     job_close(context);
 }
 
-static void a_member_that_declines_and_leaves_holds_nobody_up(void **state)
+static void a_member_that_declines_and_leaves_holds_nobody_up(void **)
 {
-    (void)state;
     job_run(3, declining_and_leaving, NULL);
 }
 

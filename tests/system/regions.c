@@ -11,7 +11,7 @@ static bool is_on(const char *transport)
     return !strcmp(job_transport, transport);
 }
 
-static void exchanging(const void *argument)
+static void exchanging(const void *)
 {
     static const uint32_t order[] = {2, 0, 1};
     fanwire_context *context = job_open(NULL, NULL);
@@ -19,13 +19,12 @@ static void exchanging(const void *argument)
     struct job_memory back = job_memory(context, 200, 0, 9);
     struct fanwire_handle_info info = {.size = sizeof(info)};
 
-    (void)argument;
     EXPECT(FANWIRE_ERR_INVALID, fanwire_exchange(context, NULL, 0, memory.region, NULL));
     EXPECT(FANWIRE_ERR_INVALID,
            fanwire_exchange(context, (uint32_t[]){job_rank, 7}, 2, NULL, handles));
     OK(fanwire_exchange(context, order, 3, job_rank ? memory.region : NULL, handles));
     EXPECT(FANWIRE_ERR_INVALID, fanwire_handle_info(&handles[1], &info));
-    EXPECT(FANWIRE_ERR_INVALID, fanwire_handle_info(&handles[0], &(struct fanwire_handle_info){0}));
+    EXPECT(FANWIRE_ERR_INVALID, fanwire_handle_info(&handles[0], &(struct fanwire_handle_info){}));
     for (unsigned i = 0; i < 3; i += 2) {
         OK(fanwire_handle_info(&handles[i], &info));
         CHECK(info.owner == order[i] && info.length == 100 + order[i] &&
@@ -45,20 +44,18 @@ static void exchanging(const void *argument)
     job_close(context);
 }
 
-static void an_exchange_gives_the_handles_in_the_order_of_the_list(void **state)
+static void an_exchange_gives_the_handles_in_the_order_of_the_list(void **)
 {
-    (void)state;
     job_run(3, exchanging, NULL);
 }
 
-static void registering(const void *argument)
+static void registering(const void *)
 {
     fanwire_context *context = job_open(NULL, NULL);
     uint8_t *bytes = job_pattern(LENGTH, job_rank);
     struct fanwire_handle old = {{0}};
     fanwire_region *region, *bad;
 
-    (void)argument;
     for (unsigned i = 0; i < job_rounds(100); i++) {
         size_t length = LENGTH - i % 2 * LENGTH / 2;
         struct iovec ranges[] = {{bytes, length}, {NULL, 1}};
@@ -87,9 +84,8 @@ static void registering(const void *argument)
     free(bytes);
 }
 
-static void one_address_is_registered_again_and_again_at_other_sizes(void **state)
+static void one_address_is_registered_again_and_again_at_other_sizes(void **)
 {
-    (void)state;
     job_run(2, registering, NULL);
 }
 
@@ -108,7 +104,7 @@ static size_t huge_kib(void)
 }
 
 /* Whether there are huge pages is up to the machine; either answer must be honest. */
-static void contiguous(const void *argument)
+static void contiguous(const void *)
 {
     enum { HUGE = 3 * MIB + 1 };
     fanwire_context *context = job_open(NULL, NULL);
@@ -117,7 +113,6 @@ static void contiguous(const void *argument)
     uint8_t *bytes;
     fanwire_status status;
 
-    (void)argument;
     EXPECT(FANWIRE_ERR_NO_MEMORY, fanwire_region_allocate(context, SIZE_MAX, FANWIRE_CONTIGUOUS,
                                                           (void **)&bytes, &region));
     status =
@@ -139,22 +134,20 @@ static void contiguous(const void *argument)
     CHECK(!huge_kib());
 }
 
-static void contiguous_memory_lies_in_huge_pages(void **state)
+static void contiguous_memory_lies_in_huge_pages(void **)
 {
-    (void)state;
     job_run(2, contiguous, NULL);
 }
 
 /* Whatever a get delivers is from before the region was freed. */
-static void freed_under_a_reader(const void *argument)
+static void freed_under_a_reader(const void *)
 {
     size_t length = is_on("ibverbs") ? MIB : 24 * MIB; /* more than sockets hold */
     fanwire_context *context = job_open(NULL, "timeout", "1h", NULL);
     struct job_memory memory = job_memory(context, length, FANWIRE_READ, 0);
-    struct job_outcome outcome = {0};
+    struct job_outcome outcome = {};
     fanwire_status status;
 
-    (void)argument;
     OK(fanwire_exchange(context, NULL, 0, memory.region, handles));
     if (job_rank) {
         OK(fanwire_get(memory.region, 0, &handles[0], 0, 1, NULL, NULL));
@@ -179,14 +172,13 @@ static void freed_under_a_reader(const void *argument)
     free(memory.bytes);
 }
 
-static void freeing_a_region_does_not_wait_for_a_frozen_reader(void **state)
+static void freeing_a_region_does_not_wait_for_a_frozen_reader(void **)
 {
-    (void)state;
     job_run(2, freed_under_a_reader, NULL);
 }
 
 /* Rank 1 comes by the transport under test, and rank 2 by another. */
-static void mixing(const void *argument)
+static void mixing(const void *)
 {
     const char *other = is_on("tcp") ? "shm" : "tcp";
     char both[64];
@@ -195,7 +187,6 @@ static void mixing(const void *argument)
     fanwire_region *region;
     uint8_t *bytes;
 
-    (void)argument;
     snprintf(both, sizeof(both), "%s,%s", job_transport, other);
     if (job_rank == 2)
         setenv("FANWIRE_DEVICES", "lo", 1);
@@ -224,13 +215,12 @@ static void mixing(const void *argument)
     OK(fanwire_close(context));
 }
 
-static void one_region_serves_peers_on_different_transports_at_once(void **state)
+static void one_region_serves_peers_on_different_transports_at_once(void **)
 {
-    (void)state;
     job_run(3, mixing, NULL);
 }
 
-static void counting(const void *argument)
+static void counting(const void *)
 {
     static const char *const verbs[] = {"ibv_cq", "ibv_comp_channel", "ibv_context", "ibv_pd"};
     fanwire_context *context = job_open(NULL, NULL);
@@ -241,7 +231,6 @@ static void counting(const void *argument)
     size_t count = 0;
     void *handle;
 
-    (void)argument;
     for (size_t i = 0; i < COUNT(verbs); i++)
         EXPECT(is_on("ibverbs") ? FANWIRE_OK : FANWIRE_ERR_UNSUPPORTED,
                fanwire_native(context, NULL, verbs[i], &handle));
@@ -270,9 +259,8 @@ static void counting(const void *argument)
     job_close(context);
 }
 
-static void devices_have_counters_and_native_handles(void **state)
+static void devices_have_counters_and_native_handles(void **)
 {
-    (void)state;
     job_run(2, counting, NULL);
 }
 

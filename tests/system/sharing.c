@@ -25,11 +25,10 @@ struct babel {
     atomic_bool over;
 };
 
-static void take_any(void *user, const struct fanwire_object *object)
+static void take_any(void *, const struct fanwire_object *object)
 {
     void *bytes = malloc(object->length + 1);
 
-    (void)user;
     CHECK(object->sender != job_rank && object->tag == seed_of(object->sender, object->id));
     OK(fanwire_group_accept(object, &(struct iovec){bytes, object->length}, 1, bytes));
 }
@@ -66,9 +65,8 @@ static void all_at_once(const void *argument)
     job_close(context);
 }
 
-static void all_members_send_at_once_and_each_stream_keeps_its_order(void **state)
+static void all_members_send_at_once_and_each_stream_keeps_its_order(void **)
 {
-    (void)state;
     job_run(5, all_at_once, "auto");
     job_run(4, all_at_once, "binomial");
 }
@@ -82,14 +80,13 @@ static void broadcast_from(fanwire_group *group, uint32_t sender, size_t length,
     free(bytes);
 }
 
-static void in_turn(const void *argument)
+static void in_turn(const void *)
 {
     fanwire_context *context = job_open(NULL, NULL);
     fanwire_group *group = create(context, (params){.flags = FANWIRE_GROUP_ANY_SENDER});
     fanwire_group *plain = create(context, (params){.number = 1});
     char byte;
 
-    (void)argument;
     EXPECT(FANWIRE_ERR_INVALID, fanwire_broadcast_from(group, job_size, &byte, 1));
     EXPECT(FANWIRE_ERR_NOT_SENDER, fanwire_broadcast_from(plain, 1, &byte, 1));
     for (unsigned round = 0; round < 2 * job_size; round++)
@@ -105,9 +102,8 @@ static void in_turn(const void *argument)
     job_close(context);
 }
 
-static void members_broadcast_in_turn_and_outlive_the_root(void **state)
+static void members_broadcast_in_turn_and_outlive_the_root(void **)
 {
-    (void)state;
     job_run(4, in_turn, NULL);
 }
 
@@ -216,19 +212,17 @@ static void view_each(const void *in_place)
     job_close(context);
 }
 
-static void views_are_right_and_on_one_host_are_one_copy(void **state)
+static void views_are_right_and_on_one_host_are_one_copy(void **)
 {
-    (void)state;
     job_run(4, view_each, NULL);
     job_run(4, view_each, "in place");
 }
 
-static void drain_between_objects(const void *argument)
+static void drain_between_objects(const void *)
 {
     static struct party party;
 
-    (void)argument;
-    party_begin(&party, job_open(NULL, NULL), (params){0});
+    party_begin(&party, job_open(NULL, NULL), (params){});
     OK(fanwire_group_flush(party.group));
     for (unsigned id = 0; id < 2 && !job_rank; id++)
         party_send(&party, lengths[0]);
@@ -249,9 +243,8 @@ static void drain_between_objects(const void *argument)
     party_end(&party);
 }
 
-static void a_drain_finishes_objects_under_way_and_holds_new_ones(void **state)
+static void a_drain_finishes_objects_under_way_and_holds_new_ones(void **)
 {
-    (void)state;
     job_run(4, drain_between_objects, NULL);
 }
 

@@ -30,20 +30,18 @@ static uint64_t seed = 1;
 static unsigned seconds, pace = 1;
 static double started;
 
-static void on_incoming(void *user, const struct fanwire_object *object)
+static void on_incoming(void *, const struct fanwire_object *object)
 {
     uint8_t *data = malloc(object->length + 1);
 
-    (void)user;
     OK(fanwire_group_accept(object, &(struct iovec){data, object->length}, 1, data));
 }
 
 static atomic_uint_fast64_t completed; /* one more than the last id */
 
-static void on_completion(void *user, const struct fanwire_object *object,
+static void on_completion(void *, const struct fanwire_object *object,
                           const struct fanwire_result *result)
 {
-    (void)user;
     if (result->status)
         job_fail(__FILE__, __LINE__, result->message, result->status);
     CHECK(object->id == completed || (!completed && job_rank >= SURVIVORS));
@@ -55,9 +53,8 @@ static void on_completion(void *user, const struct fanwire_object *object,
     lives[job_rank].objects++;
 }
 
-static void on_failure(void *user, const struct fanwire_result *result)
+static void on_failure(void *, const struct fanwire_result *result)
 {
-    (void)user;
     if (result->suspect < SURVIVORS || result->suspect >= SIZE)
         job_fail(__FILE__, __LINE__, result->message, result->status);
 }
@@ -77,7 +74,7 @@ static fanwire_group *enter_group(fanwire_context *context)
 
 /* ---- Those that die -------------------------------------------------------------------------- */
 
-static _Noreturn void live(struct life *life)
+[[noreturn]] static void live(struct life *life)
 {
     fanwire_context *context;
     fanwire_region *region;
@@ -147,7 +144,7 @@ struct footprint {
     int descriptors;
 };
 
-size_t __sanitizer_get_current_allocated_bytes(void) __attribute__((weak));
+[[gnu::weak]] size_t __sanitizer_get_current_allocated_bytes(void);
 
 static struct footprint measure(void)
 {
@@ -171,9 +168,8 @@ static struct footprint measure(void)
 
 static atomic_bool newborn[SIZE];
 
-static void on_birth(void *user, uint32_t from, const void *data, size_t length)
+static void on_birth(void *, uint32_t from, const void *data, size_t length)
 {
-    (void)user;
     CHECK(from < SIZE && job_is_all(data, length, 0));
     newborn[from] = true;
 }
@@ -266,18 +262,16 @@ static void survive(void)
     job_close(context);
 }
 
-static void soaking(const void *argument)
+static void soaking(const void *)
 {
-    (void)argument;
     if (job_rank < SURVIVORS)
         survive();
     else
         keep_dying();
 }
 
-static void a_group_outlasts_random_kills_and_restarts_and_does_not_grow(void **state)
+static void a_group_outlasts_random_kills_and_restarts_and_does_not_grow(void **)
 {
-    (void)state;
     memset(lives, 0, SIZE * sizeof(*lives));
     started = job_now();
     job_run(SIZE, soaking, NULL);

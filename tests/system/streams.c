@@ -14,11 +14,10 @@ static size_t length_of(uint64_t index)
     return index % 997 == 5 ? 5000 : 2 * sizeof(uint64_t) + index % 23;
 }
 
-static void on_message(void *user, uint32_t from, const void *data, size_t length)
+static void on_message(void *, uint32_t from, const void *data, size_t length)
 {
     const uint64_t *words = data;
 
-    (void)user;
     if (from == job_rank) { /* keeps the thread until the peer has all of a burst */
         job_board->counters[BLOCKED]++;
         job_await(HEARD, 2 * BURST);
@@ -58,13 +57,12 @@ static void *pour(void *counter)
     return NULL;
 }
 
-static void pouring(const void *argument)
+static void pouring(const void *)
 {
     int total = (int)(THREADS * job_rounds(1000) * BURST);
     int count = job_rank ? THREADS : 0;
     pthread_t threads[THREADS];
 
-    (void)argument;
     join();
     for (int i = 0; i < count; i++)
         CHECK(!pthread_create(&threads[i], NULL, pour, &next[i]));
@@ -77,9 +75,8 @@ static void pouring(const void *argument)
     job_close(context);
 }
 
-static void threads_keep_their_order_while_the_mode_is_switched(void **state)
+static void threads_keep_their_order_while_the_mode_is_switched(void **)
 {
-    (void)state;
     job_run(2, pouring, NULL);
 }
 
@@ -91,9 +88,8 @@ static void burst_beside_a_callback(void)
     job_await(HEARD, BURST + 20);
 }
 
-static void falling_silent(const void *argument)
+static void falling_silent(const void *)
 {
-    (void)argument;
     join();
     if (job_rank) {
         burst(next, BURST);
@@ -108,17 +104,15 @@ static void falling_silent(const void *argument)
     job_close(context);
 }
 
-static void the_end_of_a_burst_leaves_without_another_call(void **state)
+static void the_end_of_a_burst_leaves_without_another_call(void **)
 {
-    (void)state;
     job_run(2, falling_silent, NULL);
 }
 
-static void unheard(const void *argument)
+static void unheard(const void *)
 {
     fanwire_config *config = fanwire_config_new();
 
-    (void)argument;
     context = job_open(config, "progress", job_rank ? "thread" : "manual", "timeout", "1h", NULL);
     OK(fanwire_barrier(context, NULL, 0));
     job_meet(FIRST);
@@ -132,9 +126,8 @@ static void unheard(const void *argument)
     job_close(context);
 }
 
-static void a_flush_reports_messages_that_are_lost(void **state)
+static void a_flush_reports_messages_that_are_lost(void **)
 {
-    (void)state;
     job_run(2, unheard, NULL);
 }
 

@@ -55,7 +55,7 @@ static bool strike_in_mid_object(void)
     party_begin(&party,
                 job_open(NULL, "timeout", scenario->signal == SIGKILL ? "1h" : job_short_timeout(),
                          "algorithm", scenario->algorithm, "block_size", "64k", NULL),
-                (params){0});
+                (params){});
     OK(fanwire_group_flush(party.group));
     job_meet(GO);
     if (job_rank)
@@ -77,9 +77,8 @@ static bool strike_in_mid_object(void)
     return true;
 }
 
-static bool has_stopped(void *unused)
+static bool has_stopped(void *)
 {
-    (void)unused;
     return fanwire_group_status(party.group);
 }
 
@@ -118,11 +117,10 @@ static void outlive_receivers(const void *argument)
     CHECK(party.failed == victims() && party.failures == (unsigned)__builtin_popcountll(victims()));
 }
 
-static void survivors_finish_whichever_receiver_is_killed(void **state)
+static void survivors_finish_whichever_receiver_is_killed(void **)
 {
     static const char *const algorithms[] = {"auto", "chain", "binomial", "tree"};
 
-    (void)state;
     for (unsigned victim = 1; victim < 5; victim++)
         for (unsigned i = 0; i < COUNT(algorithms); i++)
             if (job_is_on_basics() || i == victim - 1)
@@ -130,16 +128,14 @@ static void survivors_finish_whichever_receiver_is_killed(void **state)
                         &(struct scenario){algorithms[i], SIGKILL, victim, 0});
 }
 
-static void survivors_finish_when_another_is_killed_during_the_repair(void **state)
+static void survivors_finish_when_another_is_killed_during_the_repair(void **)
 {
-    (void)state;
     job_run(6, outlive_receivers, &(struct scenario){"binomial", SIGKILL, 1, 4});
     job_run(6, outlive_receivers, &(struct scenario){"auto", SIGKILL, 3, 1});
 }
 
-static void a_frozen_relay_is_left_behind_and_told_so_and_touches_nothing(void **state)
+static void a_frozen_relay_is_left_behind_and_told_so_and_touches_nothing(void **)
 {
-    (void)state;
     job_run(4, outlive_receivers, &(struct scenario){"chain", SIGSTOP, 1, 0});
     job_run(4, outlive_receivers, &(struct scenario){"auto", SIGSTOP, 2, 0});
 }
@@ -155,9 +151,8 @@ static void outlive_sender(const void *argument)
     CHECK(party.failed == BIT(0) && party.failures == 1);
 }
 
-static void without_the_sender_each_gets_the_whole_object_or_a_failure(void **state)
+static void without_the_sender_each_gets_the_whole_object_or_a_failure(void **)
 {
-    (void)state;
     job_run(5, outlive_sender, &(struct scenario){"binomial", SIGKILL, 0, 0});
     job_run(5, outlive_sender, &(struct scenario){"auto", SIGKILL, 0, 0});
 }
@@ -222,17 +217,15 @@ static void wait_for_laggard(const void *argument)
     CHECK(!party.failures);
 }
 
-static void a_laggard_holds_nobody_up_and_gets_everything_and_is_taken_back(void **state)
+static void a_laggard_holds_nobody_up_and_gets_everything_and_is_taken_back(void **)
 {
-    (void)state;
     job_run(6, wait_for_laggard, NULL);
     job_run(6, wait_for_laggard, "with reread");
 }
 
-static void cancel_for_laggard(const void *argument)
+static void cancel_for_laggard(const void *)
 {
-    (void)argument;
-    begin_with_laggard((params){0});
+    begin_with_laggard((params){});
     if (!job_rank) {
         send_past_laggard(false);
         job_await(DONE, (int)job_size - 2);
@@ -253,18 +246,16 @@ static void cancel_for_laggard(const void *argument)
     party_end(&party);
 }
 
-static void the_sender_may_cancel_what_a_laggard_still_lacks(void **state)
+static void the_sender_may_cancel_what_a_laggard_still_lacks(void **)
 {
-    (void)state;
     job_run(6, cancel_for_laggard, NULL);
 }
 
-static void skip_to_newest(const void *argument)
+static void skip_to_newest(const void *)
 {
     enum { VERSIONS = 12 };
     unsigned got = 0;
 
-    (void)argument;
     party_begin(&party, job_open(NULL, "timeout", "1h", "patience", "100ms", NULL),
                 (params){.flags = FANWIRE_GROUP_LATEST_ONLY, .delivered = party_on_delivered});
     OK(fanwire_group_flush(party.group));
@@ -285,9 +276,8 @@ static void skip_to_newest(const void *argument)
     party_end(&party);
 }
 
-static void in_a_latest_only_group_a_laggard_skips_to_the_newest(void **state)
+static void in_a_latest_only_group_a_laggard_skips_to_the_newest(void **)
 {
-    (void)state;
     job_run(4, skip_to_newest, NULL);
 }
 
@@ -309,14 +299,13 @@ static void visit(void)
     party_end(&party);
 }
 
-static void come_and_go(const void *argument)
+static void come_and_go(const void *)
 {
-    (void)argument;
     if (job_rank == FOUNDERS) {
         visit();
         return;
     }
-    party_begin(&party, job_open(NULL, "size", "3", NULL), (params){0});
+    party_begin(&party, job_open(NULL, "size", "3", NULL), (params){});
     for (unsigned id = 0; id <= BEFORE + DURING; id++) {
         if (!job_rank && id == BEFORE) {
             job_board->counters[GO]++;
@@ -333,19 +322,17 @@ static void come_and_go(const void *argument)
     CHECK(!party.failures);
 }
 
-static void a_stranger_joins_with_the_address_and_the_key_and_leaves_again(void **state)
+static void a_stranger_joins_with_the_address_and_the_key_and_leaves_again(void **)
 {
-    (void)state;
     job_run(FOUNDERS + 1, come_and_go, NULL);
 }
 
 /* Its first call is still for the first object, and must not be given another. */
-static void come_late(const void *argument)
+static void come_late(const void *)
 {
     fanwire_context *context;
     fanwire_group *group;
 
-    (void)argument;
     if (job_rank == 1)
         job_await(GO, 1);
     context = job_open(NULL, "start_timeout", job_rank ? "1h" : job_short_timeout(), NULL);
@@ -368,9 +355,8 @@ static void come_late(const void *argument)
     job_close(context);
 }
 
-static void the_group_forms_without_an_absent_member_who_may_come_late(void **state)
+static void the_group_forms_without_an_absent_member_who_may_come_late(void **)
 {
-    (void)state;
     job_run(3, come_late, NULL);
 }
 

@@ -48,12 +48,11 @@ struct letter {
 enum { LETTERS = 20 * ROUNDS };
 
 /* Callbacks never run side by side, so their state needs no lock. */
-static void on_message(void *user, uint32_t from, const void *data, size_t length)
+static void on_message(void *, uint32_t from, const void *data, size_t length)
 {
     static unsigned next[SIZE][TWINS][2];
     struct letter letter = *(const struct letter *)data;
 
-    (void)user;
     CHECK(length == sizeof(letter) && letter.serial == next[from][letter.twin][letter.echo]++);
     if (letter.echo++)
         echoes++;
@@ -82,9 +81,8 @@ struct round_trip {
     struct job_outcome outcome;
 };
 
-static void on_notice(void *user, uint32_t from, uint32_t notice)
+static void on_notice(void *, uint32_t from, uint32_t notice)
 {
-    (void)user;
     CHECK(notice == from);
     notices++;
 }
@@ -172,21 +170,19 @@ static void churn_groups(unsigned twin)
     }
 }
 
-static void on_incoming(void *user, const struct fanwire_object *object)
+static void on_incoming(void *, const struct fanwire_object *object)
 {
     uint8_t *data = object->id % 3 ? malloc(object->length) : NULL;
 
-    (void)user;
     OK(data ? fanwire_group_accept(object, &(struct iovec){data, object->length}, 1, data)
             : fanwire_group_accept_view(object, NULL));
 }
 
-static void on_completion(void *user, const struct fanwire_object *object,
+static void on_completion(void *, const struct fanwire_object *object,
                           const struct fanwire_result *result)
 {
     static uint64_t next[SIZE];
 
-    (void)user;
     OK(result->status);
     CHECK(object->id == next[object->sender]++);
     CHECK(job_has_pattern(object->user ? object->user : object->view, object->length, object->tag));
@@ -263,7 +259,7 @@ static void run_threads(void)
     pthread_join(meddler, NULL);
 }
 
-static void on_many_threads(const void *argument)
+static void on_many_threads(const void *)
 {
     struct fanwire_group_params params = {.size = sizeof(params),
                                           .number = LASTING_GROUP,
@@ -273,7 +269,6 @@ static void on_many_threads(const void *argument)
     fanwire_config *config = fanwire_config_new();
     struct job_memory target;
 
-    (void)argument;
     fanwire_config_set_message_handler(config, on_message, NULL);
     fanwire_config_set_notice_handler(config, on_notice, NULL);
     context =
@@ -286,9 +281,8 @@ static void on_many_threads(const void *argument)
     job_close(context);
 }
 
-static void threads_share_a_context(void **state)
+static void threads_share_a_context(void **)
 {
-    (void)state;
     job_run(SIZE, on_many_threads, NULL);
 }
 

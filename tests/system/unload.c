@@ -52,11 +52,11 @@ static fanwire_context *open_member(uint32_t id, bool *heard)
 
 static void load(void)
 {
-    __typeof__(fanwire_get_api) *get_api;
+    typeof(fanwire_get_api) *get_api;
 
     library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
     assert_non_null(library);
-    get_api = (__typeof__(get_api))dlsym(library, "fanwire_get_api");
+    get_api = (typeof(get_api))dlsym(library, "fanwire_get_api");
     assert_null(get_api(FANWIRE_API_VERSION + 1));
     api = get_api(FANWIRE_API_VERSION);
     assert_int_equal(api->struct_size, sizeof(*api));
@@ -71,13 +71,12 @@ static void *entry_for(const char *name)
     return NULL;
 }
 
-static void every_exported_call_is_in_the_table(void **state)
+static void every_exported_call_is_in_the_table(void **)
 {
     FILE *symbols = popen("nm --dynamic --defined-only '" LIBRARY "'", "r");
     char line[256], name[128];
     size_t count = 0;
 
-    (void)state;
     load();
     while (fgets(line, sizeof(line), symbols)) {
         if (sscanf(line, "%*s T %127[a-z0-9_]", name) != 1)
@@ -110,19 +109,18 @@ static void use_once(void)
 static void read_handlers(void *handlers[NSIG])
 {
     for (int signal = 0; signal < NSIG; signal++) {
-        struct sigaction action = {0};
+        struct sigaction action = {};
 
         sigaction(signal, NULL, &action);
         handlers[signal] = action.sa_handler;
     }
 }
 
-static void the_process_is_left_as_it_was(void **state)
+static void the_process_is_left_as_it_was(void **)
 {
     int descriptors = count_entries("/proc/self/fd"), threads = count_entries("/proc/self/task");
     void *before[NSIG], *after[NSIG];
 
-    (void)state;
     read_handlers(before);
     for (int i = 0; i < 20; i++)
         use_once();

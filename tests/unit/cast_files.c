@@ -59,9 +59,8 @@ int fsync(int fd)
     return mark_synced(fd, fd);
 }
 
-int syncfs(int fd)
+int syncfs(int)
 {
-    (void)fd;
     return mark_synced(0, sizeof(t.synced) - 1);
 }
 
@@ -76,9 +75,8 @@ int linkat(int fd, const char *from, int directory, const char *name, int flags)
 }
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
 
-static void lack(void *user, uint32_t offer)
+static void lack(void *, uint32_t offer)
 {
-    (void)user;
     t.lacks++;
     if (offer == CAST_EVERY_OFFER)
         cast_offers_lack_all(t.pass.offers);
@@ -95,23 +93,20 @@ static void prepare(const char *destination)
     assert_int_equal(cast_source_open(&t.source), 0);
 }
 
-static int set_up(void **state)
+static int set_up(void **)
 {
-    (void)state;
     memset(&t, 0, sizeof(t));
     snprintf(t.directory, sizeof(t.directory), "/tmp/cast-files-XXXXXX");
     return !mkdtemp(t.directory) || chdir(t.directory) || mkdir("src", 0755);
 }
 
-static int remove_entry(const char *path, const struct stat *st, int type, struct FTW *ftw)
+static int remove_entry(const char *path, const struct stat *, int, struct FTW *)
 {
-    (void)st, (void)type, (void)ftw;
     return remove(path);
 }
 
-static int tear_down(void **state)
+static int tear_down(void **)
 {
-    (void)state;
     free(t.pass.offers);
     free(t.notes);
     free(t.recipe);
@@ -136,9 +131,8 @@ static off_t size_of(const char *path)
     return lstat(path, &st) ? -1 : st.st_size;
 }
 
-static uint8_t *take(void *user)
+static uint8_t *take(void *)
 {
-    (void)user;
     return t.segment;
 }
 
@@ -170,9 +164,8 @@ static void make_again(size_t length)
         t.recipe = recipe;
 }
 
-static void give(void *user, size_t length, bool last)
+static void give(void *, size_t length, bool)
 {
-    (void)user, (void)last;
     if (t.notes)
         make_again(length);
     if (!t.segments++ && t.meddle)
@@ -180,15 +173,13 @@ static void give(void *user, size_t length, bool last)
     t.refused = t.refused || cast_unpack(&t.unpacker, t.segment, length);
 }
 
-static void note(void *user, const char *message)
+static void note(void *, const char *message)
 {
-    (void)user;
     cast_fail(&t.note, "%s", message);
 }
 
-static void cite(void *user, const struct cast_citation *citation)
+static void cite(void *, const struct cast_citation *citation)
 {
-    (void)user;
     if (t.notes)
         cast_notes_add(t.notes, citation);
 }
@@ -217,11 +208,10 @@ static void write_many(unsigned count)
     }
 }
 
-static void small_files_share_segments_and_are_synced_before_they_are_named(void **state)
+static void small_files_share_segments_and_are_synced_before_they_are_named(void **)
 {
     uint64_t files, bytes;
 
-    (void)state;
     write_many(300);
     prepare("dst");
     cast_measure(&t.source, &files, &bytes);
@@ -235,11 +225,10 @@ static void small_files_share_segments_and_are_synced_before_they_are_named(void
     assert_int_equal(bytes, 299 * 300 / 2);
 }
 
-static void an_old_kernel_links_through_proc(void **state)
+static void an_old_kernel_links_through_proc(void **)
 {
     struct stat st;
 
-    (void)state;
     write_file("src/a", 10);
     assert_int_equal(symlink("a", "src/s"), 0);
     assert_int_equal(link("src/s", "src/t"), 0);
@@ -251,9 +240,8 @@ static void an_old_kernel_links_through_proc(void **state)
     assert_true(S_ISLNK(st.st_mode) && st.st_nlink == 2);
 }
 
-static void nothing_is_named_if_the_sync_fails(void **state)
+static void nothing_is_named_if_the_sync_fails(void **)
 {
-    (void)state;
     write_many(100);
     prepare("dst");
     t.failing_disk = true;
@@ -266,9 +254,8 @@ static void flip_a_bit(void)
     t.segment[30000] ^= 4;
 }
 
-static void a_damaged_file_does_not_replace_the_old_one(void **state)
+static void a_damaged_file_does_not_replace_the_old_one(void **)
 {
-    (void)state;
     write_file("src/a", 100000);
     assert_int_equal(mkdir("dst", 0755), 0);
     write_file("dst/a", 5);
@@ -299,11 +286,10 @@ static void overwrite(void)
     utimensat(AT_FDCWD, "src/a", (struct timespec[]){st.st_atim, st.st_mtim}, 0);
 }
 
-static void a_file_that_changes_while_it_is_read_fails_alone(void **state)
+static void a_file_that_changes_while_it_is_read_fails_alone(void **)
 {
     void (*const changes[])(void) = {shrink, grow, overwrite};
 
-    (void)state;
     write_file("src/b", 10);
     for (size_t i = 0; i < 3; i++) {
         write_file("src/a", 300000);
@@ -316,9 +302,8 @@ static void a_file_that_changes_while_it_is_read_fails_alone(void **state)
     }
 }
 
-static void segments_are_made_again_from_their_recipes(void **state)
+static void segments_are_made_again_from_their_recipes(void **)
 {
-    (void)state;
     write_many(600);
     assert_int_equal(mkdir("src/d", 0755), 0);
     write_file("src/d/big", 3000000);
@@ -333,11 +318,10 @@ static void remove_file(void)
     assert_int_equal(unlink("src/a"), 0);
 }
 
-static void a_recipe_fails_once_its_file_has_changed(void **state)
+static void a_recipe_fails_once_its_file_has_changed(void **)
 {
     void (*const changes[])(void) = {shrink, grow, overwrite, remove_file};
 
-    (void)state;
     t.notes = cast_notes_new();
     for (size_t i = 0; i < 4; i++) {
         struct cast_error error = {""};
@@ -402,12 +386,11 @@ static void assert_same_contents(const char *a, const char *b)
     close(fds[1]);
 }
 
-static void one_wrong_byte_anywhere_has_a_file_sent_again(void **state)
+static void one_wrong_byte_anywhere_has_a_file_sent_again(void **)
 {
     static const off_t places[] = {0,       CAST_MAX_SPAN, 599999,        600000,
                                    3 << 20, 9 << 20,       (20 << 20) - 1};
 
-    (void)state;
     write_file("src/a", 600000);
     assert_int_equal(truncate("src/a", 20 << 20), 0);
     poke("src/a", 9 << 20, 1);
@@ -425,9 +408,8 @@ static void one_wrong_byte_anywhere_has_a_file_sent_again(void **state)
     assert_int_equal(repeat(), 0);
 }
 
-static void a_file_that_changes_after_the_survey_is_sent(void **state)
+static void a_file_that_changes_after_the_survey_is_sent(void **)
 {
-    (void)state;
     write_file("src/a", 300000);
     write_file("src/b", 10);
     repeat();
@@ -439,9 +421,8 @@ static void a_file_that_changes_after_the_survey_is_sent(void **state)
     assert_int_equal(t.source.skipped_bytes, 10);
 }
 
-static void a_survey_ends_early_for_an_empty_destination(void **state)
+static void a_survey_ends_early_for_an_empty_destination(void **)
 {
-    (void)state;
     write_many(3000);
     assert_int_equal(mkdir("dst", 0755), 0);
     survey();
@@ -470,14 +451,13 @@ static int unpack_after_symlink(const struct cast_record *record, const char *de
     return cast_unpack_finish(&t.unpacker);
 }
 
-static void a_symlink_from_the_stream_is_no_way_out(void **state)
+static void a_symlink_from_the_stream_is_no_way_out(void **)
 {
     const struct cast_record enter = {.type = CAST_DIRECTORY, .name = "door"};
     const struct cast_record link = {
         .type = CAST_LINK, .name = "loot", .bytes = "door/secret", .length = 11};
     struct stat st;
 
-    (void)state;
     assert_int_equal(mkdir("outside", 0700), 0);
     write_file("outside/secret", 1);
     expect_failure(unpack_after_symlink(&link, "dst"), strerror(ENOTDIR));
@@ -488,11 +468,10 @@ static void a_symlink_from_the_stream_is_no_way_out(void **state)
     assert_int_equal(st.st_mode & 0777, 0700);
 }
 
-static void identities_from_other_hosts(void **state)
+static void identities_from_other_hosts(void **)
 {
     const struct cast_identity here = {1, 2, 3, {4, 5}, true};
 
-    (void)state;
     assert_int_equal(cast_relate(&here, &(struct cast_identity){1, 2, 3, {9, 9}, true}), CAST_SAME);
     /* A host that mounts our disk; one made from the same image; a coincidence. */
     assert_int_equal(cast_relate(&here, &(struct cast_identity){7, 8, 3, {4, 5}, false}),
@@ -515,9 +494,8 @@ static void change_what_was_sent(void)
     write_file("src/a", 11);
 }
 
-static void a_lookalike_of_the_source_is_compared_and_never_written(void **state)
+static void a_lookalike_of_the_source_is_compared_and_never_written(void **)
 {
-    (void)state;
     write_file("src/a", 10);
     prepare_as_another_host();
     assert_int_equal(run(), 0);
@@ -528,13 +506,12 @@ static void a_lookalike_of_the_source_is_compared_and_never_written(void **state
     assert_int_equal(t.links, 0);
 }
 
-static void hard_links_are_remembered_beyond_memory(void **state)
+static void hard_links_are_remembered_beyond_memory(void **)
 {
     struct cast_links *links = cast_links_new(1000);
     const char *found;
     char path[32];
 
-    (void)state;
     setenv("TMPDIR", t.directory, 1);
     for (unsigned pass = 0; pass < 2; pass++) {
         for (unsigned i = 0; i < 2000; i++) {
@@ -551,12 +528,11 @@ static void hard_links_are_remembered_beyond_memory(void **state)
     cast_links_free(links);
 }
 
-static void the_roll_names_those_that_lack_something(void **state)
+static void the_roll_names_those_that_lack_something(void **)
 {
-    struct cast_roll roll = {0};
+    struct cast_roll roll = {};
     char *text;
 
-    (void)state;
     assert_int_equal(cast_roll_init(&roll, 30), 0);
     assert_true(cast_roll_mark(&roll, 0, CAST_COMPLETE));
     assert_true(cast_roll_mark(&roll, 1, CAST_FAILED));
@@ -570,12 +546,11 @@ static void the_roll_names_those_that_lack_something(void **state)
     cast_roll_destroy(&roll);
 }
 
-static void members_that_answer_late_wait_for_a_further_pass(void **state)
+static void members_that_answer_late_wait_for_a_further_pass(void **)
 {
     struct cast_roll roll;
     uint8_t waiting[2];
 
-    (void)state;
     assert_int_equal(cast_roll_init(&roll, 10), 0);
     cast_roll_mark(&roll, 1, CAST_FAILED);
     for (uint32_t rank = 0; rank < 9; rank++)
@@ -589,12 +564,11 @@ static void members_that_answer_late_wait_for_a_further_pass(void **state)
     cast_roll_destroy(&roll);
 }
 
-static void offers_are_found_up_to_their_limit(void **state)
+static void offers_are_found_up_to_their_limit(void **)
 {
     struct cast_offers *offers = cast_offers_new();
     uint32_t count = 0;
 
-    (void)state;
     while (cast_offers_add(offers, "a", count) == count)
         count++;
     assert_int_equal(count, CAST_MAX_OFFERS);

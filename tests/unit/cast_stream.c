@@ -11,28 +11,14 @@
 
 #include <cmocka.h>
 
-#define MARK(kind)     \
-    {                  \
-        .type = (kind) \
-    }
-#define ENTRY(kind, text)                                     \
-    {                                                         \
-        .type = (kind), .name = (text), .attributes.size = 10 \
-    }
-#define LINK(kind, to)                                                       \
-    {                                                                        \
-        .type = (kind), .name = "l", .bytes = (to), .length = sizeof(to) - 1 \
-    }
-#define DATA(at, count)                                                       \
-    {                                                                         \
-        .type = CAST_DATA, .offset = (at), .bytes = filler, .length = (count) \
-    }
+#define MARK(kind) {.type = (kind)}
+#define ENTRY(kind, text) {.type = (kind), .name = (text), .attributes.size = 10}
+#define LINK(kind, to) {.type = (kind), .name = "l", .bytes = (to), .length = sizeof(to) - 1}
+#define DATA(at, count) {.type = CAST_DATA, .offset = (at), .bytes = filler, .length = (count)}
 #define TOP MARK(CAST_BEGIN), ENTRY(CAST_DIRECTORY, "")
 #define SURVEY {.type = CAST_BEGIN, .survey = true}, ENTRY(CAST_DIRECTORY, "")
-#define DIGEST(at, covered, count)                                                                 \
-    {                                                                                              \
-        .type = CAST_DIGEST, .offset = (at), .span = (covered), .bytes = filler, .length = (count) \
-    }
+#define DIGEST(at, covered, count) \
+    {.type = CAST_DIGEST, .offset = (at), .span = (covered), .bytes = filler, .length = (count)}
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 static char filler[CAST_MAX_TARGET + 1];
@@ -84,7 +70,7 @@ static void check_safe(const struct cast_decoder *decoder, const struct cast_rec
 /* Returns how many records are accepted. An exact copy lets the sanitizer see any overrun. */
 static size_t decode(size_t length)
 {
-    struct cast_decoder decoder = {0};
+    struct cast_decoder decoder = {};
     uint8_t *copy = malloc(length + !length);
     const uint8_t *at = memcpy(copy, stream, length);
     struct cast_record record;
@@ -96,13 +82,12 @@ static size_t decode(size_t length)
     return count;
 }
 
-static void records_come_back_as_they_went(void **state)
+static void records_come_back_as_they_went(void **)
 {
     const uint8_t *end = stream + encode(sample, COUNT(sample));
-    struct cast_decoder decoder = {0};
+    struct cast_decoder decoder = {};
     const uint8_t *at = stream;
 
-    (void)state;
     for (const struct cast_record *sent = sample; sent < sample + COUNT(sample); sent++) {
         struct cast_record got;
 
@@ -122,12 +107,11 @@ static void records_come_back_as_they_went(void **state)
     assert_int_equal(decoder.state, CAST_ENDED);
 }
 
-static void a_flipped_bit_or_a_cut_stops_it_at_that_record(void **state)
+static void a_flipped_bit_or_a_cut_stops_it_at_that_record(void **)
 {
     size_t length = encode(sample, COUNT(sample));
     size_t byte = 0;
 
-    (void)state;
     for (size_t i = 0; i < COUNT(sample); i++) {
         for (size_t end = byte + cast_encoded_size(&sample[i]); byte < end; byte++) {
             assert_int_equal(decode(byte), i);
@@ -140,18 +124,17 @@ static void a_flipped_bit_or_a_cut_stops_it_at_that_record(void **state)
     }
 }
 
-static void a_lost_record_is_noticed(void **state)
+static void a_lost_record_is_noticed(void **)
 {
     size_t start = encode(sample, 3);
     size_t lost = cast_encoded_size(&sample[3]);
     size_t length = encode(sample, COUNT(sample)) - lost;
 
-    (void)state;
     memmove(stream + start, stream + start + lost, length - start);
     assert_int_equal(decode(length), 3);
 }
 
-static void the_last_record_of_each_hostile_stream_is_refused(void **state)
+static void the_last_record_of_each_hostile_stream_is_refused(void **)
 {
     static const char many[CAST_MAX_WAITING + 1];
     static const struct cast_record hostile[][6] = {
@@ -208,7 +191,6 @@ static void the_last_record_of_each_hostile_stream_is_refused(void **state)
          DIGEST(0, CAST_MAX_SPAN + 1, CAST_DIGEST_SIZE)},
     };
 
-    (void)state;
     for (size_t i = 0; i < COUNT(hostile); i++) {
         size_t count = 0;
 
@@ -219,22 +201,20 @@ static void the_last_record_of_each_hostile_stream_is_refused(void **state)
     }
 }
 
-static void depth_is_limited(void **state)
+static void depth_is_limited(void **)
 {
     static struct cast_record records[CAST_MAX_DEPTH + 2] = {TOP};
 
-    (void)state;
     for (size_t i = 2; i < COUNT(records); i++)
         records[i] = (struct cast_record)ENTRY(CAST_DIRECTORY, "d");
     assert_int_equal(decode(encode(records, COUNT(records))), COUNT(records) - 1);
 }
 
-static void offers_are_limited(void **state)
+static void offers_are_limited(void **)
 {
     static const struct cast_record offer[] = {ENTRY(CAST_FILE, "a")};
     const uint8_t *end = stream + encode(offer, 1);
 
-    (void)state;
     for (uint32_t before = CAST_MAX_OFFERS - 1; before <= CAST_MAX_OFFERS; before++) {
         struct cast_decoder decoder = {
             .state = CAST_IN_DIRECTORY, .survey = true, .offers = before};
@@ -258,11 +238,10 @@ static bool is_accepted(unsigned kind, uint32_t first, size_t length)
     return true;
 }
 
-static void words_are_limited(void **state)
+static void words_are_limited(void **)
 {
     struct cast_word word;
 
-    (void)state;
     assert_true(is_accepted(CAST_WORD_LACKS, CAST_MAX_OFFERS - 8 * CAST_MAX_LACKS, CAST_MAX_LACKS));
     assert_false(is_accepted(CAST_WORD_LACKS, 0, CAST_MAX_LACKS + 1));
     assert_false(is_accepted(CAST_WORD_LACKS, CAST_MAX_OFFERS - 7, 1));
@@ -291,13 +270,12 @@ static void forge_checksums(void)
     }
 }
 
-static void mutations_with_right_checksums_are_refused_or_safe(void **state)
+static void mutations_with_right_checksums_are_refused_or_safe(void **)
 {
     static const uint8_t telling[] = {0, 1, 2, 3, 4, 5, 8, 9, '.', '/', 0x80, 0xff};
     unsigned whole = 0;
     unsigned seed = 1;
 
-    (void)state;
     for (int round = 0; round < 20000; round++) {
         size_t length = encode(sample, COUNT(sample));
 
@@ -309,11 +287,10 @@ static void mutations_with_right_checksums_are_refused_or_safe(void **state)
     assert_in_range(whole, 1000, 19000);
 }
 
-static void names_and_messages_cannot_steer_a_terminal(void **state)
+static void names_and_messages_cannot_steer_a_terminal(void **)
 {
     struct cast_error error;
 
-    (void)state;
     assert_string_equal(cast_quote("a\n\033[2J\xff\xc2\x9b\xc3\xa9\xe2\x82").text,
                         "'a\\x0a\\x1b[2J\\xff\\xc2\\x9b\xc3\xa9\\xe2\\x82'");
     memset(stream, '\n', 1000);

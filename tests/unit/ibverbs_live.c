@@ -59,42 +59,36 @@ static int count_post_send(struct ibv_qp *qp, struct ibv_send_wr *chain, struct 
     return real_post_send(qp, chain, bad);
 }
 
-static void ignore(const struct fanwire_host *host, enum fanwire_log_level level,
-                   const char *format, ...)
+static void ignore(const struct fanwire_host *, enum fanwire_log_level, const char *, ...)
 {
-    (void)host, (void)level, (void)format;
 }
 
-__attribute__((format(printf, 3, 4))) static fanwire_status
-remember(const struct fanwire_host *host, fanwire_status status, const char *format, ...)
+[[gnu::format(printf, 3, 4)]] static fanwire_status
+remember(const struct fanwire_host *, fanwire_status status, const char *format, ...)
 {
     va_list args;
 
-    (void)host;
     va_start(args, format);
     vsnprintf(last_error, sizeof(last_error), format, args);
     va_end(args);
     return status;
 }
 
-static uint64_t option(const struct fanwire_host *host, const char *name)
+static uint64_t option(const struct fanwire_host *, const char *name)
 {
-    (void)host;
     if (strstr(name, "TIMEOUT"))
         return 500000000;
     return strstr(name, "GID") ? FANWIRE_AUTO : 0;
 }
 
-static void fill_randomly(const struct fanwire_host *host, void *bytes, size_t length)
+static void fill_randomly(const struct fanwire_host *, void *bytes, size_t length)
 {
-    (void)host;
     assert_int_equal(getrandom(bytes, length, 0), length);
 }
 
-static void *drop(const struct fanwire_host *host, void *user, const struct fanwire_frame *frame,
+static void *drop(const struct fanwire_host *, void *, const struct fanwire_frame *frame,
                   size_t offset, size_t *length)
 {
-    (void)host, (void)user;
     *length = frame->payload_length - offset;
     return NULL;
 }
@@ -208,11 +202,10 @@ static void limit_memlock(rlim_t bytes)
     assert_int_equal(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
 }
 
-static int set_up(void **state)
+static int set_up(void **)
 {
     struct ibv_context *context;
 
-    (void)state;
     limit_memlock(RLIM_INFINITY);
     memset(ends, 0, sizeof(ends));
     for (int side = 0; side < 2; side++) {
@@ -229,9 +222,8 @@ static int set_up(void **state)
     return 0;
 }
 
-static int tear_down(void **state)
+static int tear_down(void **)
 {
-    (void)state;
     for (int i = 0; i < 2 * MAX_LINKS; i++)
         if (ends[i / 2][i % 2].ep)
             close_end(&ends[i / 2][i % 2]);
@@ -244,21 +236,19 @@ static int tear_down(void **state)
     return 0;
 }
 
-static void native_handles_belong_together(void **state)
+static void native_handles_belong_together(void **)
 {
     struct ibv_cq *cq = plugin->native(workers[0], "ibv_cq");
     struct ibv_pd *pd = plugin->native(workers[0], "ibv_pd");
 
-    (void)state;
     assert_ptr_equal(cq->channel, plugin->native(workers[0], "ibv_comp_channel"));
     assert_ptr_equal(cq->context, plugin->native(workers[0], "ibv_context"));
     assert_ptr_equal(pd->context, cq->context);
     assert_null(plugin->native(workers[0], "fid_cq"));
 }
 
-static void small_frames_go_inline_and_mostly_unsignalled(void **state)
+static void small_frames_go_inline_and_mostly_unsignalled(void **)
 {
-    (void)state;
     for (unsigned i = 0; i < 64; i++) {
         assert_int_equal(send_frame(ends[0], i, 8, 0), FANWIRE_OK);
         WAIT_FOR(ends[0][1].seen[FANWIRE_EVENT_RECEIVED] > i);
@@ -267,9 +257,8 @@ static void small_frames_go_inline_and_mostly_unsignalled(void **state)
     assert_int_equal(posts.signalled, 4);
 }
 
-static void a_batch_rings_one_doorbell(void **state)
+static void a_batch_rings_one_doorbell(void **)
 {
-    (void)state;
     for (unsigned i = 0; i < 200; i++)
         assert_int_equal(send_frame(ends[0], i, 8, FANWIRE_OP_MORE), FANWIRE_OK);
     for (unsigned i = 0; i < 10; i++)
@@ -281,12 +270,11 @@ static void a_batch_rings_one_doorbell(void **state)
 }
 
 /* Bursts of frames and notices from one side, the other or both, which overrun the credits. */
-static void credits_last_through_any_mix(void **state)
+static void credits_last_through_any_mix(void **)
 {
-    unsigned frames[2] = {0}, notices[2] = {0}, seed = 1;
+    unsigned frames[2] = {}, notices[2] = {}, seed = 1;
     struct end *link = ends[0];
 
-    (void)state;
     for (int burst = 0; burst < 60; burst++) {
         int left[2] = {rand_r(&seed) % 3 * 20, rand_r(&seed) % 3 * 20};
 
@@ -315,11 +303,10 @@ static void credits_last_through_any_mix(void **state)
                  link[!side].seen[FANWIRE_EVENT_NOTICE] == notices[side] && !link[side].pending);
 }
 
-static void a_revoked_key_fails_one_write_and_aborts_the_rest(void **state)
+static void a_revoked_key_fails_one_write_and_aborts_the_rest(void **)
 {
     struct end *link = ends[0];
 
-    (void)state;
     assert_int_equal(register_area(1, areas[1], FANWIRE_WRITE), FANWIRE_OK);
     for (unsigned i = 0; i < 5; i++)
         assert_int_equal(write_area(link, 0, i, AREA, FANWIRE_OP_MORE), FANWIRE_PENDING);
@@ -329,11 +316,10 @@ static void a_revoked_key_fails_one_write_and_aborts_the_rest(void **state)
     assert_null(memchr(areas[1], 0, AREA));
 }
 
-static void notices_that_have_landed_outlast_a_close(void **state)
+static void notices_that_have_landed_outlast_a_close(void **)
 {
     struct end *link = ends[0];
 
-    (void)state;
     for (unsigned i = 0; i < 7; i++) {
         assert_int_equal(send_frame(link, i, 8, 0), FANWIRE_OK);
         assert_int_equal(write_area(link, 0, i, 8, FANWIRE_OP_NOTICE), FANWIRE_PENDING);
@@ -345,9 +331,8 @@ static void notices_that_have_landed_outlast_a_close(void **state)
 }
 
 /* More than one completion queue's worth, with every request flushed and none polled meanwhile. */
-static void many_endpoints_break_at_once(void **state)
+static void many_endpoints_break_at_once(void **)
 {
-    (void)state;
     for (int i = 1; i < MAX_LINKS; i++)
         connect_link(ends[i]);
     assert_int_equal(register_area(1, areas[1], FANWIRE_WRITE), FANWIRE_OK);
@@ -363,13 +348,12 @@ static void many_endpoints_break_at_once(void **state)
     }
 }
 
-static void thirty_endpoints_fit_in_8_mib(void **state)
+static void thirty_endpoints_fit_in_8_mib(void **)
 {
     struct fanwire_blob address;
     fanwire_status status = FANWIRE_OK;
     int count = 0;
 
-    (void)state;
     limit_memlock(8 << 20);
     while (!status && ++count < MAX_LINKS)
         status = plugin->ep_create(workers[0], ends[count], &ends[count][0].ep, &address);
@@ -378,11 +362,10 @@ static void thirty_endpoints_fit_in_8_mib(void **state)
     assert_non_null(strstr(last_error, "8192 KiB of locked memory; raise the memlock limit"));
 }
 
-static void a_read_only_source_can_be_registered(void **state)
+static void a_read_only_source_can_be_registered(void **)
 {
     void *source = mmap(NULL, AREA, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-    (void)state;
     assert_true(register_area(0, source, FANWIRE_WRITE) < 0);
     assert_int_equal(register_area(0, source, FANWIRE_READ), FANWIRE_OK);
     munmap(source, AREA);

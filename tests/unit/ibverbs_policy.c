@@ -54,7 +54,7 @@ static struct ibv_qp_attr path_between(const struct ib_port *from, const struct 
     return ib_path(from, settings, &own, &peer);
 }
 
-static void gids_are_ranked_across_holes(void **state)
+static void gids_are_ranked_across_holes(void **)
 {
     /* From worst to best. */
     const struct ibv_gid_entry table[] = {
@@ -67,7 +67,6 @@ static void gids_are_ranked_across_holes(void **state)
         gid(1, 9, IBV_GID_TYPE_ROCE_V2, "::ffff:192.0.2.1"),
     };
 
-    (void)state;
     assert_null(ib_choose_gid(table, 0, 1, FANWIRE_AUTO));
     for (size_t count = 1; count <= COUNT(table); count++) {
         struct ibv_gid_entry reversed[COUNT(table)];
@@ -81,7 +80,7 @@ static void gids_are_ranked_across_holes(void **state)
     assert_null(ib_choose_gid(table, COUNT(table), 1, 3));
 }
 
-static void gids_that_cannot_be_used_are_skipped(void **state)
+static void gids_that_cannot_be_used_are_skipped(void **)
 {
     const struct ibv_gid_entry table[] = {
         gid(1, 0, IBV_GID_TYPE_IB, "fe80::"),
@@ -92,7 +91,6 @@ static void gids_that_cannot_be_used_are_skipped(void **state)
         gid(3, 256, IBV_GID_TYPE_ROCE_V2, "::ffff:192.0.2.3"),
     };
 
-    (void)state;
     assert_ptr_equal(ib_choose_gid(table, COUNT(table), 1, FANWIRE_AUTO), &table[1]);
     assert_ptr_equal(ib_choose_gid(table, COUNT(table), 2, FANWIRE_AUTO), &table[3]);
     assert_null(ib_choose_gid(table, COUNT(table), 3, FANWIRE_AUTO));
@@ -105,15 +103,14 @@ static void gids_that_cannot_be_used_are_skipped(void **state)
         const char *why;                        \
         change;                                 \
         why = ib_unusable(&port, &settings);    \
-        assert_true(why &&strstr(why, words));  \
+        assert_true(why && strstr(why, words)); \
     } while (0)
 
-static void unusable_ports_say_why(void **state)
+static void unusable_ports_say_why(void **)
 {
     const struct ib_port ib = port_with(IBV_GID_TYPE_IB, "fe80::1");
     const struct ib_port roce = port_with(IBV_GID_TYPE_ROCE_V2, "::ffff:192.0.2.1");
 
-    (void)state;
     assert_null(ib_unusable(&ib, &defaults));
     assert_null(ib_unusable(&roce, &defaults));
     ASSERT_DECLINED(roce, port.transport = IBV_TRANSPORT_IWARP, "iWARP");
@@ -132,12 +129,11 @@ static void unusable_ports_say_why(void **state)
     ASSERT_DECLINED(ib, settings.pkey_index = 1, "PKEY_INDEX");
 }
 
-static void both_ends_agree_on_mtu_and_read_depth(void **state)
+static void both_ends_agree_on_mtu_and_read_depth(void **)
 {
     struct ib_port a = port_with(IBV_GID_TYPE_IB, "fe80::1"), b = a;
     struct ibv_qp_attr there, back;
 
-    (void)state;
     a.adapter.max_qp_rd_atom = 128;
     a.adapter.max_qp_init_rd_atom = 128;
     b.adapter.max_qp_rd_atom = 4;
@@ -157,13 +153,12 @@ static void both_ends_agree_on_mtu_and_read_depth(void **state)
     assert_true(there.retry_cnt < 7 && there.rnr_retry < 7);
 }
 
-static void infiniband_goes_by_lid_within_a_subnet(void **state)
+static void infiniband_goes_by_lid_within_a_subnet(void **)
 {
     struct ib_port a = port_with(IBV_GID_TYPE_IB, "fe80::1");
     struct ib_port near = port_with(IBV_GID_TYPE_IB, "fe80::2");
     struct ib_port far = port_with(IBV_GID_TYPE_IB, "fec0::2");
 
-    (void)state;
     near.link.lid = 9;
     assert_int_equal(path_between(&a, &near, &defaults).ah_attr.dlid, 9);
     assert_false(path_between(&a, &near, &defaults).ah_attr.is_global);
@@ -172,14 +167,13 @@ static void infiniband_goes_by_lid_within_a_subnet(void **state)
     assert_true(path_between(&a, &near, &defaults).ah_attr.is_global);
 }
 
-static void roce_has_a_routable_header(void **state)
+static void roce_has_a_routable_header(void **)
 {
     struct ib_port a = port_with(IBV_GID_TYPE_ROCE_V2, "::ffff:192.0.2.1");
     struct ib_port b = port_with(IBV_GID_TYPE_ROCE_V2, "::ffff:192.0.2.2");
     struct ib_settings settings = {.service_level = 3, .traffic_class = 106, .ack_timeout = 20};
     struct ibv_qp_attr path = path_between(&a, &b, &settings);
 
-    (void)state;
     assert_true(path.ah_attr.is_global);
     assert_memory_equal(&path.ah_attr.grh.dgid, &b.gid.gid, sizeof(b.gid.gid));
     assert_int_equal(path.ah_attr.grh.sgid_index, 3);
@@ -190,7 +184,7 @@ static void roce_has_a_routable_header(void **state)
     assert_int_equal(path.timeout, 20);
 }
 
-static void unlike_fabrics_do_not_connect(void **state)
+static void unlike_fabrics_do_not_connect(void **)
 {
     const struct ib_port ports[] = {
         port_with(IBV_GID_TYPE_IB, "fe80::1"),
@@ -199,7 +193,6 @@ static void unlike_fabrics_do_not_connect(void **state)
         port_with(IBV_GID_TYPE_ROCE_V2, "::ffff:192.0.2.1"),
     };
 
-    (void)state;
     for (size_t i = 0; i < COUNT(ports); i++)
         for (size_t j = 0; j < COUNT(ports); j++) {
             struct ib_address own = ib_address_of(&ports[i], 2, 0);
@@ -211,21 +204,19 @@ static void unlike_fabrics_do_not_connect(void **state)
         }
 }
 
-static void networks_follow_the_prefix(void **state)
+static void networks_follow_the_prefix(void **)
 {
     struct ibv_gid_entry a = gid(1, 0, IBV_GID_TYPE_ROCE_V2, "::ffff:198.18.0.1");
     struct ibv_gid_entry b = gid(1, 0, IBV_GID_TYPE_ROCE_V2, "::ffff:198.18.1.1");
 
-    (void)state;
     assert_int_equal(ib_network(&a, 96 + 23), ib_network(&b, 96 + 23));
     assert_int_not_equal(ib_network(&a, 96 + 24), ib_network(&b, 96 + 24));
 }
 
-static void completion_queues_hold_an_endpoint_and_fit_the_adapter(void **state)
+static void completion_queues_hold_an_endpoint_and_fit_the_adapter(void **)
 {
     const int limits[] = {IB_COMPLETIONS_PER_EP, 2047, 32767, 4194303, INT32_MAX};
 
-    (void)state;
     for (size_t i = 0; i < COUNT(limits); i++) {
         struct ibv_device_attr adapter = {.max_cqe = limits[i]};
 
@@ -236,7 +227,7 @@ static void completion_queues_hold_an_endpoint_and_fit_the_adapter(void **state)
     }
 }
 
-static void faster_links_rank_higher(void **state)
+static void faster_links_rank_higher(void **)
 {
     const struct {
         uint8_t width, speed;
@@ -245,7 +236,6 @@ static void faster_links_rank_higher(void **state)
                  {16, 64, 100000}, {2, 64, 200000}, {2, 128, 400000}, {4, 128, 800000}};
     int32_t last = FANWIRE_PRIORITY_RDMA - 1;
 
-    (void)state;
     for (size_t i = 0; i < COUNT(links); i++) {
         struct ibv_port_attr link = {.active_width = links[i].width,
                                      .active_speed = links[i].speed};
@@ -258,22 +248,20 @@ static void faster_links_rank_higher(void **state)
     assert_int_equal(ib_priority(UINT64_MAX), FANWIRE_PRIORITY_RDMA + 9);
 }
 
-static void timeouts_round_up_and_are_finite(void **state)
+static void timeouts_round_up_and_are_finite(void **)
 {
-    (void)state;
     assert_int_equal(ib_ack_timeout(0), 1);
     assert_int_equal(ib_ack_timeout(4096 << 14), 14);
     assert_int_equal(ib_ack_timeout((4096 << 14) + 1), 15);
     assert_int_equal(ib_ack_timeout(UINT64_MAX), 31);
 }
 
-static void a_buffer_gets_a_new_address_each_time(void **state)
+static void a_buffer_gets_a_new_address_each_time(void **)
 {
     const struct ibv_device_attr mellanox = {.vendor_id = 0x02c9}, hfi1 = {.vendor_id = 0x1175};
     const uint64_t address = 0x7f123ffff123, huge_page = 1 << 30;
     uint64_t cursor = 0, end = 0;
 
-    (void)state;
     for (uint64_t length = 1; length < 1ULL << 40; length *= 3) {
         uint64_t iova = ib_choose_iova(&mellanox, &cursor, address, length);
 

@@ -17,14 +17,13 @@ static const struct ib_address good = {
     .first_packet = 0x0a0b0c,
 };
 
-static void an_address_has_fixed_bytes(void **state)
+static void an_address_has_fixed_bytes(void **)
 {
     const uint8_t expected[33] = {'F', 'I', 'B',  1,    7, 6, 5, 0,    0xc,  0xb,
                                   0xa, 0,   0x34, 0x12, 0, 4, 8, 0xfe, 0x80, [32] = 9};
     struct fanwire_blob blob;
     struct ib_address decoded;
 
-    (void)state;
     ib_address_encode(&good, &blob);
     assert_int_equal(blob.length, sizeof(expected));
     assert_memory_equal(blob.bytes, expected, sizeof(expected));
@@ -41,11 +40,10 @@ static void an_address_has_fixed_bytes(void **state)
         assert_false(ib_address_decode(&blob, &address)); \
     } while (0)
 
-static void impossible_addresses_are_refused(void **state)
+static void impossible_addresses_are_refused(void **)
 {
     struct fanwire_blob blob;
 
-    (void)state;
     ASSERT_REFUSED(type, 3);
     ASSERT_REFUSED(mtu, 0);
     ASSERT_REFUSED(mtu, 6);
@@ -58,13 +56,12 @@ static void impossible_addresses_are_refused(void **state)
     ASSERT_REFUSED(first_packet, IB_SEQUENCE_MASK + 1);
 }
 
-static void blobs_of_another_length_or_version_are_refused(void **state)
+static void blobs_of_another_length_or_version_are_refused(void **)
 {
     struct fanwire_rkey key = {.address = 4096, .length = 1};
     struct fanwire_blob address_blob, key_blob;
     struct ib_address address;
 
-    (void)state;
     ib_address_encode(&good, &address_blob);
     ib_key_encode(&key, &key_blob);
     for (uint32_t length = 0; length <= FANWIRE_MAX_BLOB + 1; length++) {
@@ -82,14 +79,13 @@ static void blobs_of_another_length_or_version_are_refused(void **state)
     assert_false(ib_key_decode(&key_blob, &key));
 }
 
-static void keys_bound_range_and_rights(void **state)
+static void keys_bound_range_and_rights(void **)
 {
     const struct fanwire_rkey sent = {1ULL << 40, 1ULL << 33, 0xdeadbeef, FANWIRE_READ};
     const struct fanwire_rkey bad[] = {{UINT64_MAX, 2, 0, 0}, {0, 0, 0, 0}, {0, 1, 0, 4}};
     struct fanwire_rkey key;
     struct fanwire_blob blob;
 
-    (void)state;
     ib_key_encode(&sent, &blob);
     assert_true(ib_key_decode(&blob, &key));
     assert_memory_equal(&key, &sent, sizeof(key));
@@ -104,12 +100,11 @@ static void keys_bound_range_and_rights(void **state)
     }
 }
 
-static void immediates_are_checked(void **state)
+static void immediates_are_checked(void **)
 {
     enum ib_message_kind kind;
     uint32_t credits;
 
-    (void)state;
     assert_true(
         ib_immediate_decode(ib_immediate_encode(IB_MESSAGE_FRAMES, IB_CREDITS), &kind, &credits));
     assert_int_equal(kind, IB_MESSAGE_FRAMES);
@@ -120,7 +115,7 @@ static void immediates_are_checked(void **state)
                                      &credits));
 }
 
-static void only_whole_frames_within_the_limits_decode(void **state)
+static void only_whole_frames_within_the_limits_decode(void **)
 {
     static uint8_t payload[IB_MAX_PAYLOAD + 1] = {1, 2, 3}, message[IB_MESSAGE_SIZE];
     struct fanwire_op op = {.data = payload,
@@ -129,7 +124,6 @@ static void only_whole_frames_within_the_limits_decode(void **state)
     struct fanwire_frame frame;
     const uint8_t *found;
 
-    (void)state;
     assert_true(ib_frame_size(&op) <= IB_MESSAGE_SIZE);
     ib_frame_encode(&op, message);
     for (size_t length = 0; length < ib_frame_size(&op); length++)

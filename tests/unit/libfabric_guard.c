@@ -17,12 +17,11 @@
 
 static char explanation[512];
 
-__attribute__((format(printf, 3, 4))) static fanwire_status
-explain(const struct fanwire_host *host, fanwire_status status, const char *format, ...)
+[[gnu::format(printf, 3, 4)]] static fanwire_status
+explain(const struct fanwire_host *, fanwire_status status, const char *format, ...)
 {
     va_list args;
 
-    (void)host;
     va_start(args, format);
     vsnprintf(explanation, sizeof(explanation), format, args);
     va_end(args);
@@ -31,16 +30,14 @@ explain(const struct fanwire_host *host, fanwire_status status, const char *form
 
 static const struct fanwire_host host = {.fail = explain};
 
-static void handler(int number)
+static void handler(int)
 {
-    (void)number;
 }
 
-static void handlers_are_put_back(void **state)
+static void handlers_are_put_back(void **)
 {
     struct guard guard;
 
-    (void)state;
     signal(SIGUSR1, handler);
     signal(SIGUSR2, SIG_DFL);
     assert_int_equal(guard_enter(&host, &guard, NULL), FANWIRE_OK);
@@ -51,12 +48,11 @@ static void handlers_are_put_back(void **state)
     assert_true(signal(SIGUSR2, SIG_DFL) == SIG_DFL);
 }
 
-static void the_environment_is_put_back(void **state)
+static void the_environment_is_put_back(void **)
 {
     const char *const defaults[] = {"GUARD_CHOSEN", "default", "GUARD_OPEN", "default", NULL};
     struct guard guard;
 
-    (void)state;
     setenv("GUARD_CHOSEN", "user", 1);
     setenv("GUARD_CHANGED", "before", 1);
     setenv("GUARD_REMOVED", "before", 1);
@@ -74,12 +70,11 @@ static void the_environment_is_put_back(void **state)
     assert_null(getenv("GUARD_CHANGE"));
 }
 
-static void what_is_missing_is_named(void **state)
+static void what_is_missing_is_named(void **)
 {
     void *address;
     const struct guarded_symbol symbols[] = {{"no_such_function", NULL, (void *)&address}, {0}};
 
-    (void)state;
     assert_int_equal(guarded_load(&host, "libnowhere.so.1", RTLD_LOCAL, symbols),
                      FANWIRE_ERR_UNSUPPORTED);
     assert_non_null(strstr(explanation, "libnowhere.so.1"));
@@ -88,12 +83,11 @@ static void what_is_missing_is_named(void **state)
     assert_non_null(strstr(explanation, "libm.so.6 lacks no_such_function"));
 }
 
-static void only_new_sockets_and_epolls_are_claimed(void **state)
+static void only_new_sockets_and_epolls_are_claimed(void **)
 {
     int old = socket(AF_UNIX, SOCK_DGRAM, 0), fresh, epoll, file;
     struct descriptors before;
 
-    (void)state;
     descriptors_list(&before);
     fresh = socket(AF_UNIX, SOCK_DGRAM, 0);
     epoll = epoll_create1(0);

@@ -15,24 +15,20 @@ static struct fanwire_ep *eps[2];
 static unsigned counts[FANWIRE_EVENT_ACCEPTED + 1];
 static uint8_t *target;
 
-static fanwire_status pass_on(const struct fanwire_host *table, fanwire_status status,
-                              const char *format, ...)
+static fanwire_status pass_on(const struct fanwire_host *, fanwire_status status, const char *, ...)
 {
-    (void)table, (void)format;
     return status;
 }
 
-static void fill(const struct fanwire_host *table, void *bytes, size_t length)
+static void fill(const struct fanwire_host *, void *bytes, size_t length)
 {
-    (void)table;
     memset(bytes, 1, length);
 }
 
 /* A frame's header is its index, which says where it goes. */
-static void *place(const struct fanwire_host *table, void *user, const struct fanwire_frame *frame,
+static void *place(const struct fanwire_host *, void *, const struct fanwire_frame *frame,
                    size_t offset, size_t *length)
 {
-    (void)table, (void)user;
     *length = frame->payload_length - offset;
     return target + (size_t)frame->header[0] * MIB + offset;
 }
@@ -41,7 +37,7 @@ static void *hold_two_in_three(const struct fanwire_host *table, void *user,
                                const struct fanwire_frame *frame, uint64_t index)
 {
     assert_int_equal(frame->header[0], index);
-    return index % 3 ? place(table, user, frame, 0, &(size_t){0}) : NULL;
+    return index % 3 ? place(table, user, frame, 0, &(size_t){}) : NULL;
 }
 
 static const struct fanwire_host host = {.size = sizeof(host),
@@ -64,7 +60,7 @@ static void await(enum fanwire_event_kind kind, unsigned count)
     }
 }
 
-static void native_gives_the_providers_objects(void **state)
+static void native_gives_the_providers_objects(void **)
 {
     static const struct {
         const char *type;
@@ -74,7 +70,6 @@ static void native_gives_the_providers_objects(void **state)
                    {"fid_cq", FI_CLASS_CQ},
                    {"fid_ep", FI_CLASS_EP}};
 
-    (void)state;
     for (size_t i = 0; i < sizeof(objects) / sizeof(objects[0]); i++) {
         const struct fid *fid = plugin->native(worker, objects[i].type);
 
@@ -84,7 +79,7 @@ static void native_gives_the_providers_objects(void **state)
 }
 
 /* Full frames in a row travel joined; a shorter one ends such a row, and a small one parts two. */
-static void joined_frames_keep_their_order_and_their_bytes(void **state)
+static void joined_frames_keep_their_order_and_their_bytes(void **)
 {
     static const uint32_t lengths[] = {MIB, MIB, MIB, MIB, MIB, MIB, 70001, MIB, 9, MIB, MIB};
     enum { FRAMES = 44, KINDS = sizeof(lengths) / sizeof(lengths[0]) };
@@ -93,7 +88,6 @@ static void joined_frames_keep_their_order_and_their_bytes(void **state)
     unsigned pending = 0;
     uint64_t seed = 1;
 
-    (void)state;
     assert_true(source && (target = calloc(FRAMES, MIB)));
     for (size_t i = 0; i < FRAMES; i++) {
         fanwire_status status;
@@ -113,13 +107,12 @@ static void joined_frames_keep_their_order_and_their_bytes(void **state)
     free(target);
 }
 
-static int connect_ends(void **state)
+static int connect_ends(void **)
 {
     static const uint8_t token[FANWIRE_TOKEN_SIZE] = {1};
     void *module = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
     struct fanwire_blob addresses[2];
 
-    (void)state;
     if (!(plugin = module ? dlsym(module, "fanwire_plugin") : NULL) ||
         plugin->open(&host, "lo:tcp", &worker))
         return 1;
@@ -132,9 +125,8 @@ static int connect_ends(void **state)
     return 0;
 }
 
-static int close_ends(void **state)
+static int close_ends(void **)
 {
-    (void)state;
     plugin->ep_close(eps[0]);
     plugin->ep_close(eps[1]);
     await(FANWIRE_EVENT_CLOSED, 2);

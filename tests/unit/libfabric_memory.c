@@ -31,18 +31,16 @@ static int mock_close(struct fid *fid)
     return 0;
 }
 
-static int mock_bind(struct fid *fid, struct fid *to, uint64_t flags)
+static int mock_bind(struct fid *fid, struct fid *to, uint64_t)
 {
-    (void)flags;
     ((struct registration *)fid)->bound = to;
     return refuses_to_bind ? -FI_ENOSPC : 0;
 }
 
-static int mock_control(struct fid *fid, int command, void *argument)
+static int mock_control(struct fid *fid, int command, void *)
 {
     struct registration *registration = (struct registration *)fid;
 
-    (void)argument;
     registration->enabled = command == FI_ENABLE && registration->bound;
     return 0;
 }
@@ -65,12 +63,11 @@ fanwire_status lf_refused(const struct fanwire_worker *worker, const char *actio
     return FANWIRE_ERR_SYSTEM;
 }
 
-static int set_up(void **state)
+static int set_up(void **)
 {
     static struct fi_ops_mr ops = {.reg = mock_register};
     static struct fid_domain domain = {.mr = &ops};
 
-    (void)state;
     count = 0;
     caches = refuses_to_bind = false;
     owner = (struct fanwire_worker){.domain = &domain,
@@ -94,18 +91,17 @@ static struct fanwire_mr *register_bytes(void)
 static struct fanwire_rkey export(struct fanwire_ep *ep, struct fanwire_mr *mr)
 {
     struct fanwire_blob blob;
-    struct fanwire_rkey key = {0};
+    struct fanwire_rkey key = {};
 
     assert_int_equal(lf_rkey_export(ep, mr, &blob), FANWIRE_OK);
     assert_true(lf_key_decode(&blob, &key));
     return key;
 }
 
-static void one_registration_serves_all_endpoints(void **state)
+static void one_registration_serves_all_endpoints(void **)
 {
     struct fanwire_mr *mr = register_bytes();
 
-    (void)state;
     assert_int_equal(export(&eps[0], mr).base, 0);
     owner.traits.virtual_address = true;
     assert_int_equal(export(&eps[1], mr).base, (uintptr_t)bytes);
@@ -115,11 +111,10 @@ static void one_registration_serves_all_endpoints(void **state)
     assert_true(registrations[0].closed);
 }
 
-static void each_endpoint_gets_its_own_when_the_provider_says_so(void **state)
+static void each_endpoint_gets_its_own_when_the_provider_says_so(void **)
 {
     struct fanwire_mr *mr;
 
-    (void)state;
     owner.traits.endpoint_keys = true;
     mr = register_bytes();
     assert_int_equal(count, 0);
@@ -136,12 +131,11 @@ static void each_endpoint_gets_its_own_when_the_provider_says_so(void **state)
     lf_deregister_all(&eps[1]);
 }
 
-static void a_registration_that_cannot_be_bound_is_closed(void **state)
+static void a_registration_that_cannot_be_bound_is_closed(void **)
 {
     struct fanwire_blob blob;
     struct fanwire_mr *mr;
 
-    (void)state;
     owner.traits.endpoint_keys = refuses_to_bind = true;
     mr = register_bytes();
     assert_int_equal(lf_rkey_export(&eps[0], mr, &blob), FANWIRE_ERR_SYSTEM);
@@ -149,9 +143,8 @@ static void a_registration_that_cannot_be_bound_is_closed(void **state)
     lf_mr_dereg(mr);
 }
 
-static void a_cache_is_found_out(void **state)
+static void a_cache_is_found_out(void **)
 {
-    (void)state;
     assert_false(lf_registrations_are_cached(&owner));
     caches = true;
     assert_true(lf_registrations_are_cached(&owner));

@@ -27,9 +27,8 @@ struct entry {
 static struct entry entries[8];
 static size_t count;
 
-static int forget_entries(void **state)
+static int forget_entries(void **)
 {
-    (void)state;
     count = 0;
     return 0;
 }
@@ -80,11 +79,10 @@ static const struct fanwire_device *describe(const struct fi_info *info, bool fe
     return &description.device;
 }
 
-static void hints_admit_what_hardware_demands(void **state)
+static void hints_admit_what_hardware_demands(void **)
 {
     struct fi_info *hints = add("", "", 0);
 
-    (void)state;
     lf_make_hints(hints, FI_EP_RDM);
     assert_int_equal(hints->caps, FI_TAGGED | FI_RMA);
     assert_int_equal(hints->mode, FI_CONTEXT | FI_CONTEXT2 | FI_RX_CQ_DATA);
@@ -94,7 +92,7 @@ static void hints_admit_what_hardware_demands(void **state)
     assert_int_equal(hints->caps, FI_MSG | FI_RMA);
 }
 
-static void efa_writes_by_address_with_local_keys(void **state)
+static void efa_writes_by_address_with_local_keys(void **)
 {
     struct fi_info *info = add("efa", "rdmap16s27-rdm", BASIC);
     struct fi_bus_attr bus = {FI_BUS_PCI, {.pci = {0, 0x10, 0x1b, 0}}};
@@ -102,7 +100,6 @@ static void efa_writes_by_address_with_local_keys(void **state)
     struct lf_traits traits = lf_traits_of(info, true);
     const struct fanwire_device *device;
 
-    (void)state;
     assert_true(traits.native && traits.local_keys && traits.virtual_address);
     assert_false(traits.endpoint_keys || traits.connected);
     info->nic = &(struct fid_nic){.bus_attr = &bus, .link_attr = &link};
@@ -121,23 +118,21 @@ static void efa_writes_by_address_with_local_keys(void **state)
     info->nic = NULL;
 }
 
-static void efa_that_emulates_sends_bulks_from_copies(void **state)
+static void efa_that_emulates_sends_bulks_from_copies(void **)
 {
     struct fi_info *info = add("efa", "efa_0-rdm", BASIC);
 
-    (void)state;
     assert_int_equal(describe(info, false)->capabilities, 0);
     assert_int_equal(describe(info, false)->max_payload, 256 << 10);
     assert_true(lf_traits_of(info, false).stage_sends);
 }
 
-static void cxi_writes_by_offset_with_keys_per_endpoint(void **state)
+static void cxi_writes_by_offset_with_keys_per_endpoint(void **)
 {
     struct fi_info *info = add("cxi", "cxi0", FI_MR_ENDPOINT | FI_MR_ALLOCATED);
     struct lf_traits traits;
     uint8_t token[FANWIRE_TOKEN_SIZE];
 
-    (void)state;
     info->ep_attr->mem_tag_format = 0x0000aaaaaaaaaaaa;
     traits = lf_traits_of(info, true);
     assert_true(traits.native && traits.endpoint_keys);
@@ -148,11 +143,10 @@ static void cxi_writes_by_offset_with_keys_per_endpoint(void **state)
     assert_int_equal(lf_tag(&traits, token) + LF_WINDOW, lf_tag(&traits, token) | LF_WINDOW);
 }
 
-static void only_adapters_that_check_keys_write_natively(void **state)
+static void only_adapters_that_check_keys_write_natively(void **)
 {
     char *software[] = {"tcp", "net", "shm", "psm3", "tcpx"};
 
-    (void)state;
     for (size_t i = 0; i < sizeof(software) / sizeof(software[0]); i++)
         assert_int_equal(describe(add(software[i], "any", 0), true)->capabilities &
                              ~FANWIRE_CAP_SAME_HOST,
@@ -162,20 +156,18 @@ static void only_adapters_that_check_keys_write_natively(void **state)
     assert_int_equal(describe(&entries[count - 1].info, true)->capabilities, 0);
 }
 
-static void a_peer_never_copies_from_the_hosts_memory(void **state)
+static void a_peer_never_copies_from_the_hosts_memory(void **)
 {
-    (void)state;
     assert_true(lf_traits_of(add("shm", "shm", 0), true).stage_sends);
     assert_true(lf_traits_of(add("psm2", "psm2", 0), true).stage_sends);
     assert_false(lf_traits_of(add("tcp", "lo", 0), true).stage_sends);
 }
 
-static void verbs_is_used_connected_and_within_its_limits(void **state)
+static void verbs_is_used_connected_and_within_its_limits(void **)
 {
     struct fi_info *layered = add("verbs;ofi_rxm", "rxe0", BASIC),
                    *info = add("verbs", "rxe0", BASIC);
 
-    (void)state;
     add("verbs", "rxe0-xrc", BASIC)->ep_attr->protocol = FI_PROTO_RDMA_CM_IB_XRC;
     assert_ptr_equal(lf_choose(layered, "rxe0:verbs"), info);
     assert_null(lf_choose(layered, "rxe0-xrc:verbs"));
@@ -185,11 +177,10 @@ static void verbs_is_used_connected_and_within_its_limits(void **state)
     assert_int_equal(describe(info, false)->max_payload, lf_traits_of(info, false).max_inline);
 }
 
-static void the_best_entry_stands_for_a_device(void **state)
+static void the_best_entry_stands_for_a_device(void **)
 {
     struct fi_info *list = add_ip("tcp", "eth0", "fe80::1"), *best;
 
-    (void)state;
     add_ip("tcp", "eth0", "192.0.2.1")->ep_attr->type = FI_EP_RDM;
     add_ip("tcp;ofi_rxm", "eth0", "192.0.2.1");
     add_ip("sockets", "eth0", "192.0.2.1");
@@ -203,9 +194,8 @@ static void the_best_entry_stands_for_a_device(void **state)
     assert_null(lf_choose(list, "eth0"));
 }
 
-static void loopback_and_shm_stay_on_the_host(void **state)
+static void loopback_and_shm_stay_on_the_host(void **)
 {
-    (void)state;
     assert_true(describe(add_ip("tcp", "lo", "127.0.1.1"), false)->capabilities &
                 FANWIRE_CAP_SAME_HOST);
     assert_true(describe(add_ip("tcp", "lo", "::1"), false)->capabilities & FANWIRE_CAP_SAME_HOST);
@@ -215,11 +205,10 @@ static void loopback_and_shm_stay_on_the_host(void **state)
     assert_string_equal(describe(add("shm", "shm", 0), false)->name, "shm");
 }
 
-static void a_provider_that_is_too_small_is_declined(void **state)
+static void a_provider_that_is_too_small_is_declined(void **)
 {
     struct fi_info *info;
 
-    (void)state;
     (info = add("efa", "a", BASIC))->ep_attr->max_msg_size = 8192;
     assert_non_null(strstr(lf_objection(info), "too short"));
     (info = add("efa", "b", BASIC))->rx_attr->size = LF_QUEUE_SIZE - 1;
@@ -228,10 +217,9 @@ static void a_provider_that_is_too_small_is_declined(void **state)
     assert_non_null(strstr(lf_objection(info), "tags"));
 }
 
-static void a_source_gets_no_right_to_be_written(void **state)
+static void a_source_gets_no_right_to_be_written(void **)
 {
-    (void)state;
-    assert_int_equal(lf_access_flags(&(struct fanwire_memory){0}), FI_WRITE);
+    assert_int_equal(lf_access_flags(&(struct fanwire_memory){}), FI_WRITE);
     assert_int_equal(lf_access_flags(&(struct fanwire_memory){.rights = FANWIRE_READ}),
                      FI_WRITE | FI_REMOTE_READ);
     assert_int_equal(
@@ -239,12 +227,11 @@ static void a_source_gets_no_right_to_be_written(void **state)
         FI_WRITE | FI_READ | FI_REMOTE_WRITE);
 }
 
-static void a_bad_key_is_told_from_a_dead_peer(void **state)
+static void a_bad_key_is_told_from_a_dead_peer(void **)
 {
     const struct lf_provider *efa = lf_provider_of(add("efa", "", 0));
     const struct lf_provider *cxi = lf_provider_of(add("cxi", "", 0));
 
-    (void)state;
     assert_int_equal(lf_verdict(efa, true, FI_EINVAL, 7), FANWIRE_ERR_ACCESS);
     assert_int_equal(lf_verdict(efa, false, FI_EINVAL, 7), FANWIRE_ERR_PEER_FAILED);
     assert_int_equal(lf_verdict(cxi, true, FI_EIO, 18), FANWIRE_ERR_ACCESS);

@@ -4,7 +4,7 @@
  */
 #include <rdma/fabric.h>
 
-__attribute__((constructor)) static void start(void)
+[[gnu::constructor]] static void start(void)
 {
     struct fi_info *list;
 

@@ -8,13 +8,12 @@
 
 #include <cmocka.h>
 
-static void a_prefix_has_fixed_bytes(void **state)
+static void a_prefix_has_fixed_bytes(void **)
 {
     const uint8_t expected[LF_PREFIX_SIZE] = {1, 0, 0, 0, 2, 1, 0, 0, 3, 0, 0, 0x80};
     struct lf_prefix prefix = {LF_BULK, 0x102, 0x80000003}, decoded;
     uint8_t bytes[LF_PREFIX_SIZE];
 
-    (void)state;
     lf_prefix_encode(bytes, &prefix);
     assert_memory_equal(bytes, expected, sizeof(expected));
     assert_true(lf_prefix_decode(bytes, sizeof(bytes), &decoded));
@@ -24,13 +23,12 @@ static void a_prefix_has_fixed_bytes(void **state)
     assert_false(lf_prefix_decode(bytes, sizeof(bytes), &decoded));
 }
 
-static void records_have_fixed_bytes(void **state)
+static void records_have_fixed_bytes(void **)
 {
     struct fanwire_op op = {.data = "xyz", .length = 3, .send = {2, "ab"}};
     struct lf_record record;
     uint8_t bytes[16];
 
-    (void)state;
     assert_int_equal(lf_frame_encode(bytes, &op, true), 10);
     assert_memory_equal(bytes, "\2\3\0\0\0abxyz", 10);
     assert_int_equal(lf_record_decode(bytes, 10, true, &record), 10);
@@ -45,11 +43,10 @@ static void records_have_fixed_bytes(void **state)
     assert_int_equal(lf_record_decode(bytes, 5, false, &record), 0);
 }
 
-static void no_record_reaches_past_its_message(void **state)
+static void no_record_reaches_past_its_message(void **)
 {
     unsigned seed = 1, accepted = 0;
 
-    (void)state;
     for (int round = 0; round < 20000; round++) {
         size_t length = 1 + rand_r(&seed) % 300, size;
         uint8_t *bytes = malloc(length);
@@ -70,12 +67,11 @@ static void no_record_reaches_past_its_message(void **state)
     assert_true(accepted > 100);
 }
 
-static void a_name_always_ends(void **state)
+static void a_name_always_ends(void **)
 {
     struct lf_address address = {.process = 7, .length = LF_MAX_NAME};
     struct fanwire_blob blob;
 
-    (void)state;
     memset(address.name, 'x', sizeof(address.name));
     lf_address_encode(&blob, &address);
     assert_memory_equal(blob.bytes, "laf1\7\0\0\0\0\1\0\0x", 13);
@@ -86,12 +82,11 @@ static void a_name_always_ends(void **state)
     assert_false(lf_address_decode(&blob, &address));
 }
 
-static void a_key_whose_range_wraps_is_refused(void **state)
+static void a_key_whose_range_wraps_is_refused(void **)
 {
     struct fanwire_rkey key = {UINT64_MAX - 10, 10, 0x1122334455667788, FANWIRE_READ}, decoded;
     struct fanwire_blob blob;
 
-    (void)state;
     lf_key_encode(&blob, &key);
     assert_true(lf_key_decode(&blob, &decoded));
     assert_true(decoded.base == key.base && decoded.key == key.key && decoded.rights == key.rights);

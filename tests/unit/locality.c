@@ -44,19 +44,17 @@ static void check_distances(int first, int last, const enum fw_distance expected
     fw_locality_free(&locality);
 }
 
-static void adapters_are_ranked_by_node_and_package(void **state)
+static void adapters_are_ranked_by_node_and_package(void **)
 {
-    (void)state;
     check_distances(0, 0, (enum fw_distance[]){FW_NEAR, FW_PACKAGE, FW_FAR, FW_FAR});
     check_distances(6, 7, (enum fw_distance[]){FW_FAR, FW_FAR, FW_PACKAGE, FW_NEAR});
     check_distances(0, 3, (enum fw_distance[]){FW_ANYWHERE, FW_ANYWHERE, FW_FAR, FW_FAR});
 }
 
-static void memory_goes_to_the_nodes_of_the_thread(void **state)
+static void memory_goes_to_the_nodes_of_the_thread(void **)
 {
-    struct fw_locality locality = bound_to(3, 4), unbound = {0};
+    struct fw_locality locality = bound_to(3, 4), unbound = {};
 
-    (void)state;
     fw_locality_place(&unbound, placed_on, 1);
     assert_string_equal(placed_on, "");
     assert_null(unbound.topology);
@@ -66,13 +64,12 @@ static void memory_goes_to_the_nodes_of_the_thread(void **state)
 }
 
 /* Eight ranks of one host, whose ids are `stride` apart, over four adapters. */
-static void ranks_spread_evenly_however_they_were_dealt(void **state)
+static void ranks_spread_evenly_however_they_were_dealt(void **)
 {
     static const uint32_t strides[] = {1, 4, 8, 16, 64};
 
-    (void)state;
     for (size_t i = 0; i < FW_COUNT(strides); i++) {
-        unsigned users[4] = {0};
+        unsigned users[4] = {};
 
         for (uint32_t rank = 0; rank < 8; rank++)
             users[fw_locality_spread(rank * strides[i] + (strides[i] > 1 ? 3 : 24), 4)]++;

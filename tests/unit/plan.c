@@ -27,20 +27,18 @@ static double over_wire_limit(uint64_t length, uint32_t members, const struct fw
            ((double)length / cost->rate);
 }
 
-static void auto_is_near_the_wire_limit_on_slow_and_fast_links(void **state)
+static void auto_is_near_the_wire_limit_on_slow_and_fast_links(void **)
 {
     static const uint32_t sizes[] = {2, 3, 12, 100, 1000};
 
-    (void)state;
     for (size_t i = 0; i < FW_COUNT(sizes); i++) {
         assert_true(over_wire_limit(64 * MIB, sizes[i], &slow) < 1.03);
         assert_true(over_wire_limit(4096 * MIB, sizes[i], &fast) < 1.03);
     }
 }
 
-static void auto_follows_the_group_and_the_link(void **state)
+static void auto_follows_the_group_and_the_link(void **)
 {
-    (void)state;
     assert_int_equal(choose(64 * MIB, 4, &slow).algorithm, FANWIRE_ALGORITHM_CHAIN);
     assert_int_equal(choose(64 * MIB, 1000, &slow).algorithm, FANWIRE_ALGORITHM_BINOMIAL);
     assert_true(choose(64 * MIB, 16, &fast).block_size >
@@ -49,23 +47,21 @@ static void auto_follows_the_group_and_the_link(void **state)
     assert_int_not_equal(choose(16384, 16, &slow).block_size, 0);
 }
 
-static void a_stream_is_planned_as_one(void **state)
+static void a_stream_is_planned_as_one(void **)
 {
     struct fw_plan plan =
         fw_plan_choose(&anything, &(struct fw_load){MIB, 127 * MIB, 24, 0}, &slow);
 
-    (void)state;
     assert_int_equal(choose(MIB, 24, &slow).algorithm, FANWIRE_ALGORITHM_BINOMIAL);
     assert_int_equal(plan.algorithm, FANWIRE_ALGORITHM_CHAIN);
     assert_int_equal(plan.block_size, choose(128 * MIB, 24, &slow).block_size);
 }
 
-static void the_meter_sees_through_latency_pauses_and_bursts(void **state)
+static void the_meter_sees_through_latency_pauses_and_bursts(void **)
 {
-    struct fw_meter meter = {0};
+    struct fw_meter meter = {};
     uint64_t now = 1;
 
-    (void)state;
     fw_meter_count(&meter, now += 5000000, 65536, false);
     assert_float_equal(fw_meter_rate(&meter, 1e9), 1e9, 1);
     for (int rate = 100; rate >= 10; rate /= 10) { /* bytes in a microsecond */
@@ -77,11 +73,10 @@ static void the_meter_sees_through_latency_pauses_and_bursts(void **state)
     }
 }
 
-static void every_plan_is_valid_and_honours_the_wish(void **state)
+static void every_plan_is_valid_and_honours_the_wish(void **)
 {
     uint64_t seed = 1;
 
-    (void)state;
     for (int i = 0; i < 100000; i++) {
         uint64_t length = (unit_random(&seed) << 22 | i) >> unit_random(&seed) % 63;
         struct fw_plan wish = {unit_random(&seed) % 5, i % 2 ? 0 : 1024 << unit_random(&seed) % 21,
@@ -107,7 +102,7 @@ enum { MEMBERS = 70 };
 static void check_tree(const struct fw_layout *layouts, const uint32_t *ids,
                        const struct fw_seat *places, uint32_t count)
 {
-    unsigned edges = 0, entries[MEMBERS] = {0};
+    unsigned edges = 0, entries[MEMBERS] = {};
 
     assert_int_equal(layouts[0].parent, FANWIRE_NOBODY);
     for (uint32_t rank = 0; rank < count; rank++) {
@@ -124,11 +119,10 @@ static void check_tree(const struct fw_layout *layouts, const uint32_t *ids,
         assert_int_equal(entries[places[rank].host], places[rank].host != places[0].host);
 }
 
-static void each_host_has_one_leader_however_ranks_are_placed(void **state)
+static void each_host_has_one_leader_however_ranks_are_placed(void **)
 {
     uint64_t seed = 2;
 
-    (void)state;
     for (uint32_t count = 1; count <= MEMBERS; count++) {
         struct fw_layout layouts[MEMBERS];
         struct fw_seat places[MEMBERS];

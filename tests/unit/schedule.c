@@ -80,35 +80,30 @@ static void play_all(enum fanwire_algorithm algorithm, uint32_t small, uint32_t 
     }
 }
 
-static void binomial_pipeline(void **state)
+static void binomial_pipeline(void **)
 {
-    (void)state;
     play_all(FANWIRE_ALGORITHM_BINOMIAL, 34, 300);
     play(&(struct fw_schedule){FANWIRE_ALGORITHM_BINOMIAL, FANWIRE_MAX_MEMBERS - 1, 3});
     play(&(struct fw_schedule){FANWIRE_ALGORITHM_BINOMIAL, FANWIRE_MAX_MEMBERS, 3});
 }
 
-static void chain(void **state)
+static void chain(void **)
 {
-    (void)state;
     play_all(FANWIRE_ALGORITHM_CHAIN, 12, 300);
 }
 
-static void tree(void **state)
+static void tree(void **)
 {
-    (void)state;
     play_all(FANWIRE_ALGORITHM_TREE, 12, 100);
 }
 
-static void sequential(void **state)
+static void sequential(void **)
 {
-    (void)state;
     play_all(FANWIRE_ALGORITHM_SEQUENTIAL, 5, 12);
 }
 
-static void the_pipeline_needs_few_peers(void **state)
+static void the_pipeline_needs_few_peers(void **)
 {
-    (void)state;
     for (uint32_t members = 2; members <= MAX_MEMBERS; members++) {
         struct fw_schedule schedule = {FANWIRE_ALGORITHM_BINOMIAL, members, 64};
         unsigned log = 31 - __builtin_clz(members);

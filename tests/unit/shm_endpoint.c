@@ -36,17 +36,14 @@ static struct fanwire_op empty_frame;
 static int region_file;
 static int free_descriptors;
 
-static fanwire_status host_fail(const struct fanwire_host *host, fanwire_status status,
-                                const char *format, ...)
+static fanwire_status host_fail(const struct fanwire_host *, fanwire_status status, const char *,
+                                ...)
 {
-    (void)host;
-    (void)format;
     return status;
 }
 
-static void host_random(const struct fanwire_host *host, void *bytes, size_t length)
+static void host_random(const struct fanwire_host *, void *bytes, size_t length)
 {
-    (void)host;
     assert_int_equal(getrandom(bytes, length, 0), length);
 }
 
@@ -89,9 +86,8 @@ static void close_side(struct side *side)
     side->ep = NULL;
 }
 
-static int set_up(void **unused)
+static int set_up(void **)
 {
-    (void)unused;
     free_descriptors = count_free_descriptors();
     region_file = shm_memfd_create(FILE_SIZE);
     open_side(&active);
@@ -99,9 +95,8 @@ static int set_up(void **unused)
     return shm->ep_connect(passive.ep, &active.address, FANWIRE_PASSIVE, token);
 }
 
-static int tear_down(void **unused)
+static int tear_down(void **)
 {
-    (void)unused;
     close_side(&active);
     close_side(&passive);
     close(region_file);
@@ -138,13 +133,12 @@ static int dial_as_stranger(void)
     return error ? error : socket;
 }
 
-static void strangers_neither_join_nor_delay(void **unused)
+static void strangers_neither_join_nor_delay(void **)
 {
     struct shm_message message = {.kind = SHM_HELLO};
     int file = shm_memfd_create(2 * sizeof(struct ring));
     int strangers[100];
 
-    (void)unused;
     for (int i = 0; i < 100; i++)
         assert_true((strangers[i] = dial_as_stranger()) >= 0);
     memcpy(message.token, token, sizeof token);
@@ -161,12 +155,11 @@ static void strangers_neither_join_nor_delay(void **unused)
     assert_int_equal(free_descriptors - count_free_descriptors(), 5);
 }
 
-static void a_full_backlog_is_dialled_again(void **unused)
+static void a_full_backlog_is_dialled_again(void **)
 {
     struct fanwire_event event;
     int stranger;
 
-    (void)unused;
     assert_int_equal(listen(passive.ep->socket, 1), 0);
     while ((stranger = dial_as_stranger()) >= 0)
         close(stranger);
@@ -182,22 +175,21 @@ static void a_full_backlog_is_dialled_again(void **unused)
 static void drop_privileges(void)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
+    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {};
 
     assert_int_equal(syscall(SYS_capset, &header, none), 0);
 }
 
-static void too_many_descriptors_in_flight_only_delay(void **unused)
+static void too_many_descriptors_in_flight_only_delay(void **)
 {
     struct fanwire_event event;
     struct rlimit limit;
     int pair[2];
 
-    (void)unused;
     drop_privileges();
     assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, pair), 0);
     for (int i = 0; i < 100; i++)
-        assert_int_equal(shm_socket_send(pair[0], &(struct shm_message){0}, region_file), 0);
+        assert_int_equal(shm_socket_send(pair[0], &(struct shm_message){}, region_file), 0);
     assert_int_equal(getrlimit(RLIMIT_NOFILE, &limit), 0);
     assert_int_equal(setrlimit(RLIMIT_NOFILE, &(struct rlimit){64, limit.rlim_max}), 0);
     assert_int_equal(shm->ep_connect(active.ep, &passive.address, FANWIRE_ACTIVE, token), 0);
@@ -223,24 +215,21 @@ static void expect_rings_refused(int file, const char *why)
     assert_non_null(strstr(expect(&passive, FANWIRE_EVENT_FAILED).reason, why));
 }
 
-static void rings_that_could_shrink_are_refused(void **unused)
+static void rings_that_could_shrink_are_refused(void **)
 {
     int file = memfd_create("unsealed", MFD_CLOEXEC);
 
-    (void)unused;
     assert_int_equal(ftruncate(file, 2 * sizeof(struct ring)), 0);
     expect_rings_refused(file, "sealed");
 }
 
-static void short_rings_are_refused(void **unused)
+static void short_rings_are_refused(void **)
 {
-    (void)unused;
     expect_rings_refused(shm_memfd_create(2 * sizeof(struct ring) - 1), "too short");
 }
 
-static void frames_come_before_the_failure(void **unused)
+static void frames_come_before_the_failure(void **)
 {
-    (void)unused;
     join();
     for (int i = 0; i < RING_SLOTS; i++)
         assert_int_equal(shm->send(active.ep, &empty_frame), FANWIRE_OK);
@@ -251,9 +240,8 @@ static void frames_come_before_the_failure(void **unused)
     assert_int_equal(expect(&passive, FANWIRE_EVENT_FAILED).status, FANWIRE_ERR_PEER_FAILED);
 }
 
-static void a_corrupt_slot_fails_both_sides(void **unused)
+static void a_corrupt_slot_fails_both_sides(void **)
 {
-    (void)unused;
     join();
     assert_int_equal(shm->send(active.ep, &empty_frame), FANWIRE_OK);
     active.ep->out.ring->slots[1].stamp = htole64(2 | UINT64_MAX << 32);
@@ -262,12 +250,11 @@ static void a_corrupt_slot_fails_both_sides(void **unused)
     expect(&active, FANWIRE_EVENT_FAILED);
 }
 
-static void only_a_sleeper_gets_a_doorbell_and_only_one(void **unused)
+static void only_a_sleeper_gets_a_doorbell_and_only_one(void **)
 {
     struct shm_message message;
     int fd;
 
-    (void)unused;
     join();
     assert_true(shm->arm(passive.worker, &fd));
     for (int i = 0; i < 3; i++)
@@ -311,14 +298,13 @@ static int import_byte(const struct fanwire_blob *key)
     return result;
 }
 
-static void grants_wait_without_descriptors_among_doorbells(void **unused)
+static void grants_wait_without_descriptors_among_doorbells(void **)
 {
     static struct fanwire_blob keys[300];
     int size = 16384;
     int refusals = 0;
     int fd;
 
-    (void)unused;
     join();
     assert_int_equal(setsockopt(active.ep->socket, SOL_SOCKET, SO_SNDBUF, &size, sizeof size), 0);
     assert_true(shm->arm(passive.worker, &fd));
@@ -345,13 +331,12 @@ static void grants_wait_without_descriptors_among_doorbells(void **unused)
     assert_int_equal(import_byte(&keys[299]), (uint8_t)299);
 }
 
-static void a_grant_past_the_end_of_its_file_fails_alone(void **unused)
+static void a_grant_past_the_end_of_its_file_fails_alone(void **)
 {
     static const uint64_t ranges[][2] = {
         {0, 0}, {0, FILE_SIZE + 1}, {FILE_SIZE, 1}, {4096, UINT64_MAX}, {-(uint64_t)4096, 8192}};
     struct fanwire_blob key = {.length = sizeof(uint64_t)};
 
-    (void)unused;
     join();
     for (size_t i = 0; i < sizeof ranges / sizeof *ranges; i++) {
         struct shm_message grant = {
@@ -364,12 +349,11 @@ static void a_grant_past_the_end_of_its_file_fails_alone(void **unused)
     assert_int_equal(import_byte(&key), 7);
 }
 
-static void a_grant_that_finds_no_descriptor_fails_alone(void **unused)
+static void a_grant_that_finds_no_descriptor_fails_alone(void **)
 {
     struct fanwire_blob keys[2];
     struct rlimit limit;
 
-    (void)unused;
     join();
     assert_int_equal(export_byte(0, 1, &keys[0]), FANWIRE_OK);
     assert_int_equal(export_byte(1, 2, &keys[1]), FANWIRE_OK);

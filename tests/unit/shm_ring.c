@@ -32,7 +32,7 @@ static uint32_t below(uint32_t limit)
 /* Odd seeds start as if the ring had run until both counts are about to wrap. */
 static void reset(unsigned short seed)
 {
-    struct ring_position start = {0};
+    struct ring_position start = {};
 
     state[0] = state[1] = state[2] = seed;
     for (size_t i = 0; i < NOISE; i++)
@@ -63,7 +63,7 @@ static fanwire_status write_frame(uint32_t header_length, uint32_t payload_lengt
 static void read_frame(void)
 {
     const struct sample *sample = &in_flight[reader.next.frames % RING_SLOTS];
-    struct fanwire_frame frame = {0};
+    struct fanwire_frame frame = {};
 
     assert_true(ring_has_frame(&reader));
 
@@ -86,12 +86,11 @@ static uint32_t some_length(uint32_t limit)
     return below(8) ? below(limit + 1) : below(2) * limit;
 }
 
-static void frames_arrive_whole_and_in_order(void **unused)
+static void frames_arrive_whole_and_in_order(void **)
 {
     static const uint32_t limits[] = {16, 200, 5000, RING_MAX_PAYLOAD};
     unsigned refusals = 0;
 
-    (void)unused;
     for (int seed = 0; seed < SEEDS; seed++) {
         reset(seed);
         for (int burst = 0; burst < 40; burst++) {
@@ -116,13 +115,12 @@ static void frames_arrive_whole_and_in_order(void **unused)
     assert_true(refusals > SEEDS);
 }
 
-static void holds_its_stated_capacity(void **unused)
+static void holds_its_stated_capacity(void **)
 {
     static const uint32_t cases[][2] = {{0, RING_SLOTS},
                                         {RING_INLINE, RING_SLOTS},
                                         {RING_MAX_PAYLOAD, RING_BULK / RING_MAX_PAYLOAD}};
 
-    (void)unused;
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         reset(1);
         for (uint32_t n = 0; n < cases[i][1]; n++)
@@ -134,9 +132,8 @@ static void holds_its_stated_capacity(void **unused)
     }
 }
 
-static void corrupt_slots_never_lead_outside_the_ring(void **unused)
+static void corrupt_slots_never_lead_outside_the_ring(void **)
 {
-    (void)unused;
     reset(1);
     for (int i = 0; i < 50000; i++) {
         uint64_t header_length = some_length(FANWIRE_MAX_HEADER) + (below(4) ? 0 : below(192));
@@ -158,11 +155,10 @@ static void corrupt_slots_never_lead_outside_the_ring(void **unused)
     }
 }
 
-static void a_report_of_more_than_was_written_is_an_error(void **unused)
+static void a_report_of_more_than_was_written_is_an_error(void **)
 {
     static const uint64_t reports[] = {RING_SLOTS + 1, (uint64_t)RING_LINE << 32};
 
-    (void)unused;
     for (size_t i = 0; i < sizeof reports / sizeof *reports; i++) {
         reset(0);
         for (int n = 0; n < RING_SLOTS; n++)

@@ -10,10 +10,8 @@ enum { PROLOGUE = 16 };
 
 static const struct fanwire_plugin *plugin;
 
-static fanwire_status pass_on(const struct fanwire_host *table, fanwire_status status,
-                              const char *format, ...)
+static fanwire_status pass_on(const struct fanwire_host *, fanwire_status status, const char *, ...)
 {
-    (void)table, (void)format;
     return status;
 }
 
@@ -28,18 +26,17 @@ static void count_software_device(void *count, const struct fanwire_device *devi
     ++*(unsigned *)count;
 }
 
-static void ucx_is_not_loaded_unless_named(void **state)
+static void ucx_is_not_loaded_unless_named(void **)
 {
     unsigned count = 0;
 
-    (void)state;
     assert_int_equal(plugin->query(&host, false, count_software_device, &count),
                      FANWIRE_ERR_UNSUPPORTED);
     assert_null(dlopen("libucs.so.0", RTLD_NOW | RTLD_NOLOAD));
 }
 
 /* UCX hooks a function by overwriting its first instructions. */
-static void using_it_leaves_the_c_library_and_the_signal_stack_alone(void **state)
+static void using_it_leaves_the_c_library_and_the_signal_stack_alone(void **)
 {
     static const char *const names[] = {"mmap", "munmap", "mremap", "madvise", "shmat", "brk"};
     enum { NAMES = sizeof(names) / sizeof(names[0]) };
@@ -49,7 +46,6 @@ static void using_it_leaves_the_c_library_and_the_signal_stack_alone(void **stat
     stack_t before, after;
     unsigned count = 0;
 
-    (void)state;
     sigaltstack(NULL, &before);
     for (size_t i = 0; i < NAMES; i++)
         memcpy(code[i], dlsym(libc, names[i]), PROLOGUE);
@@ -66,11 +62,10 @@ static void using_it_leaves_the_c_library_and_the_signal_stack_alone(void **stat
     plugin->close(worker);
 }
 
-static int open_plugin(void **state)
+static int open_plugin(void **)
 {
     void *module = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
 
-    (void)state;
     plugin = module ? dlsym(module, "fanwire_plugin") : NULL;
     return !plugin;
 }

@@ -22,37 +22,31 @@ static struct offer offers[FRAMES];
 static uint64_t landed[FRAMES];
 static unsigned open_requests;
 
-void ucx_ep_fail(struct fanwire_ep *ep, fanwire_status status, const char *reason)
+void ucx_ep_fail(struct fanwire_ep *ep, fanwire_status status, const char *)
 {
-    (void)reason;
     ep->failure = status;
 }
 
-void ucx_ep_break(struct fanwire_ep *ep, ucs_status_t status)
+void ucx_ep_break(struct fanwire_ep *ep, ucs_status_t)
 {
-    (void)status;
     ep->failure = FANWIRE_ERR_PEER_FAILED;
 }
 
-void ucx_signal(struct fanwire_ep *ep, enum ucx_message id, uint8_t *header, uint64_t number)
+void ucx_signal(struct fanwire_ep *, enum ucx_message, uint8_t *, uint64_t)
 {
-    (void)ep, (void)id, (void)header, (void)number;
     fail_msg("no frame is answered");
 }
 
-static ucs_status_t set_handler(ucp_worker_h engine, const ucp_am_handler_param_t *param)
+static ucs_status_t set_handler(ucp_worker_h, const ucp_am_handler_param_t *param)
 {
-    (void)engine;
     handlers[param->id] = param->cb;
     return UCS_OK;
 }
 
-static void *fetch(ucp_worker_h engine, void *data, void *to, size_t length,
-                   const ucp_request_param_t *param)
+static void *fetch(ucp_worker_h, void *data, void *to, size_t, const ucp_request_param_t *)
 {
     struct offer *offer = data;
 
-    (void)engine, (void)length, (void)param;
     offer->to = to;
     offer->status = UCS_INPROGRESS;
     open_requests++;
@@ -64,34 +58,30 @@ static ucs_status_t check_status(void *request)
     return ((struct offer *)request)->status;
 }
 
-static void free_request(void *request)
+static void free_request(void *)
 {
-    (void)request;
     open_requests--;
 }
 
-static void *place(const struct fanwire_host *host, void *user, const struct fanwire_frame *frame,
+static void *place(const struct fanwire_host *, void *, const struct fanwire_frame *frame,
                    size_t offset, size_t *length)
 {
-    (void)host, (void)user;
     assert_int_equal(frame->header[0], subject.received);
     *length = 1;
     return (uint8_t *)&landed[frame->header[0]] + offset;
 }
 
-static void *hold(const struct fanwire_host *host, void *user, const struct fanwire_frame *frame,
+static void *hold(const struct fanwire_host *, void *, const struct fanwire_frame *frame,
                   uint64_t index)
 {
-    (void)host, (void)user;
     assert_int_equal(frame->header[0], index);
     return index % 2 ? &landed[index] : NULL;
 }
 
-static int set_up(void **state)
+static int set_up(void **)
 {
     static const struct fanwire_host host = {.place = place, .hold = hold};
 
-    (void)state;
     ucx = (struct ucx_library){.ucp_worker_set_am_recv_handler = set_handler,
                                .ucp_am_recv_data_nbx = fetch,
                                .ucp_request_check_status = check_status,
@@ -105,9 +95,8 @@ static int set_up(void **state)
     return ucx_listen(&subject);
 }
 
-static int tear_down(void **state)
+static int tear_down(void **)
 {
-    (void)state;
     ucx_arrivals_abandon(&subject);
     ucx_arrivals_drop_frames(&subject);
     return open_requests || !TAILQ_EMPTY(&subject.arrivals);
@@ -165,9 +154,8 @@ static void frames_come_out_whole_and_in_order(void **state)
     }
 }
 
-static void nothing_passes_a_payload_that_failed(void **state)
+static void nothing_passes_a_payload_that_failed(void **)
 {
-    (void)state;
     arrive(0, true);
     arrive(1, false);
     offers[0].status = UCS_ERR_CONNECTION_RESET;
@@ -176,16 +164,15 @@ static void nothing_passes_a_payload_that_failed(void **state)
     assert_int_equal(subject.failure, FANWIRE_ERR_PEER_FAILED);
 }
 
-static void strangers_are_ignored(void **state)
+static void strangers_are_ignored(void **)
 {
-    (void)state;
     arrive_as((struct ucx_prefix){TAG + 1, 0}, UCX_PREFIX_SIZE, 0, false);
     arrive_as((struct ucx_prefix){TAG, 0}, UCX_PREFIX_SIZE - 1, 0, false);
     assert_int_equal(subject.received, 0);
     assert_int_equal(subject.failure, FANWIRE_OK);
 }
 
-static void malformed_frames_break_the_endpoint(void **state)
+static void malformed_frames_break_the_endpoint(void **)
 {
     static const struct {
         uint64_t index;
@@ -196,7 +183,6 @@ static void malformed_frames_break_the_endpoint(void **state)
         {1 << 20, 1, 8}, {1, FANWIRE_MAX_HEADER + 1, 8}, {1, 1, UCX_MAX_PAYLOAD + 1},
     };
 
-    (void)state;
     arrive(0, false);
     arrive(2, false);
     for (size_t i = 0; i < sizeof(cases) / sizeof(cases[0]); i++) {

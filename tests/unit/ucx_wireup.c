@@ -22,17 +22,13 @@ struct end {
 static const struct fanwire_plugin *plugin;
 static struct fanwire_worker *workers[2];
 
-static fanwire_status pass_on(const struct fanwire_host *table, fanwire_status status,
-                              const char *format, ...)
+static fanwire_status pass_on(const struct fanwire_host *, fanwire_status status, const char *, ...)
 {
-    (void)table, (void)format;
     return status;
 }
 
-static void ignore(const struct fanwire_host *table, enum fanwire_log_level level,
-                   const char *format, ...)
+static void ignore(const struct fanwire_host *, enum fanwire_log_level, const char *, ...)
 {
-    (void)table, (void)level, (void)format;
 }
 
 static const struct fanwire_host host = {.size = sizeof(host), .log = ignore, .fail = pass_on};
@@ -93,23 +89,21 @@ static void play(unsigned schedule, unsigned victim, unsigned lead)
     close_end(survivor);
 }
 
-static void the_other_end_lives_to_hear_of_it(void **state)
+static void the_other_end_lives_to_hear_of_it(void **)
 {
-    (void)state;
     for (unsigned schedule = 1; schedule < 2U << MAX_STEPS; schedule++)
         for (unsigned victim = 0; victim < 2; victim++)
             for (unsigned lead = 0; lead <= 2; lead++)
                 play(schedule, victim, lead);
 }
 
-static void native_gives_the_worker_of_an_endpoint(void **state)
+static void native_gives_the_worker_of_an_endpoint(void **)
 {
     struct end end = {.worker = workers[0]};
     void *library = dlopen("libucp.so.0", RTLD_NOW | RTLD_NOLOAD), *engine;
     int (*get_descriptor)(void *, int *) = dlsym(library, "ucp_worker_get_efd");
     int fd = -1;
 
-    (void)state;
     assert_int_equal(plugin->ep_create(end.worker, NULL, &end.ep, &end.address), 0);
     assert_non_null(engine = plugin->native(end.worker, "ucp_worker"));
     assert_true(!get_descriptor(engine, &fd) && fd >= 0);
@@ -117,19 +111,17 @@ static void native_gives_the_worker_of_an_endpoint(void **state)
     assert_null(plugin->native(end.worker, "ucp_worker"));
 }
 
-static int open_workers(void **state)
+static int open_workers(void **)
 {
     void *module = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
 
-    (void)state;
     plugin = module ? dlsym(module, "fanwire_plugin") : NULL;
     return !plugin || plugin->open(&host, "lo", &workers[0]) ||
            plugin->open(&host, "lo", &workers[1]);
 }
 
-static int close_workers(void **state)
+static int close_workers(void **)
 {
-    (void)state;
     plugin->close(workers[0]);
     plugin->close(workers[1]);
     return 0;

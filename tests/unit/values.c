@@ -21,9 +21,8 @@ static void check(bool (*parse)(const char *, uint64_t *), const struct sample *
             fail_msg("'%s' was taken for %ju", *bad, (uintmax_t)value);
 }
 
-static void sizes(void **state)
+static void sizes(void **)
 {
-    (void)state;
     check(fw_parse_size,
           (struct sample[]){{"0", 0},
                             {"4096", 4096},
@@ -39,9 +38,8 @@ static void sizes(void **state)
                            "1Mbit", "99999999999999999999", "9000000T", NULL});
 }
 
-static void durations(void **state)
+static void durations(void **)
 {
-    (void)state;
     check(fw_parse_duration,
           (struct sample[]){{"10s", 10 * FW_SECOND},
                             {"10", 10 * FW_SECOND},
@@ -54,19 +52,17 @@ static void durations(void **state)
           (const char *[]){"", "s", "-5s", "1m30s", "ten", "1 fortnight", "9999999999h", NULL});
 }
 
-static void numbers(void **state)
+static void numbers(void **)
 {
-    (void)state;
     check(fw_parse_number,
           (struct sample[]){{"7", 7}, {" 08\n", 8}, {"4294967295", UINT32_MAX}, {NULL, 0}},
           (const char *[]){"", "-1", "4294967296", "1k", "1.5", "1 2", NULL});
 }
 
-static void the_setter_checks_like_the_environment(void **state)
+static void the_setter_checks_like_the_environment(void **)
 {
     fanwire_config *config = fanwire_config_new();
 
-    (void)state;
     assert_int_equal(fanwire_config_set(config, "block-size", " AUTO "), FANWIRE_OK);
     assert_int_equal(fanwire_config_set(config, "Fanwire_Algorithm", "Chain"), FANWIRE_OK);
     assert_int_equal(fanwire_config_set(config, "algorithm", "ring"), FANWIRE_ERR_INVALID);
@@ -80,11 +76,10 @@ static void the_setter_checks_like_the_environment(void **state)
     fanwire_config_free(config);
 }
 
-static void the_names_of_algorithms_match_their_option(void **state)
+static void the_names_of_algorithms_match_their_option(void **)
 {
     uint64_t number;
 
-    (void)state;
     for (int algorithm = 0; algorithm <= FANWIRE_ALGORITHM_TREE; algorithm++) {
         assert_true(fw_parse_value(&fw_options[FW_OPTION_ALGORITHM],
                                    fanwire_algorithm_name(algorithm), &number));
@@ -92,14 +87,13 @@ static void the_names_of_algorithms_match_their_option(void **state)
     }
 }
 
-static void addresses(void **state)
+static void addresses(void **)
 {
     static const char *const good[] = {"a:1", "node-7.example:65535", "[::1]:0",
                                        "a:1+[fe80::1%eth0]:2"};
     static const char *const bad[] = {"",     "a",      "a:",    ":1",   "a:65536", "a:-1", "a:1+",
                                       "+a:1", "::1:80", "[::1]", "[::1", "a b:1",   "a:1x"};
 
-    (void)state;
     for (size_t i = 0; i < FW_COUNT(good); i++)
         assert_int_equal(fw_check_member(0, good[i]), FANWIRE_OK);
     for (size_t i = 0; i < FW_COUNT(bad); i++)

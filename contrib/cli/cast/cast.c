@@ -68,7 +68,7 @@ static void block_signals(sigset_t *set)
 /* With nothing left to clean up, a new signal may cut a slow farewell short. */
 static void unblock_signals(const sigset_t *set)
 {
-    while (sigtimedwait(set, NULL, &(struct timespec){0}) > 0)
+    while (sigtimedwait(set, NULL, &(struct timespec){}) > 0)
         continue;
     pthread_sigmask(SIG_UNBLOCK, set, NULL);
 }

@@ -200,7 +200,7 @@ bool cast_wait(struct cast_member *member, bool (*over)(void *argument), void *a
     int signal;
 
     fanwire_wait(member->context, is_met, &condition, TICK_MS);
-    signal = sigtimedwait(&member->signals, NULL, &(struct timespec){0});
+    signal = sigtimedwait(&member->signals, NULL, &(struct timespec){});
     if (signal > 0)
         interrupt(member, signal);
     return over(argument);

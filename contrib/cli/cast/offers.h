@@ -5,7 +5,6 @@
 #ifndef FANWIRE_CAST_OFFERS_H
 #define FANWIRE_CAST_OFFERS_H
 
-#include <stdbool.h>
 #include <stdint.h>
 
 #define CAST_NO_OFFER UINT32_MAX

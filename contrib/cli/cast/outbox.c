@@ -185,9 +185,8 @@ static void give(void *user, size_t length, bool last)
                                                     last ? CAST_TAG_LAST : 0, NULL));
 }
 
-static void note(void *user, const char *message)
+static void note(void *, const char *message)
 {
-    (void)user;
     cast_say("%s", message);
 }
 

@@ -155,7 +155,7 @@ const char *cast_basename(const char *path)
 static bool within(int directory, const struct cast_identity *source)
 {
     struct cast_identity here;
-    struct cast_identity below = {0};
+    struct cast_identity below = {};
     int fd = openat(directory, ".", SEARCH);
     bool found = false;
 

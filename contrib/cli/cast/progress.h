@@ -29,6 +29,6 @@ void cast_progress_update(struct cast_progress *progress, double delivered);
 void cast_progress_stop(struct cast_progress *progress);
 
 /* Like cli_error, but takes the line away first. Any thread may call it. */
-void cast_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+[[gnu::format(printf, 1, 2)]] void cast_say(const char *format, ...);
 
 #endif

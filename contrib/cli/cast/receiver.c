@@ -78,13 +78,12 @@ static void on_completion(void *user, const struct fanwire_object *object,
     cast_ring_unlock_changed(ring);
 }
 
-static const uint8_t *next(void *user, size_t *length, struct cast_error *error)
+static const uint8_t *next(void *user, size_t *length, struct cast_error *)
 {
     struct receiver *receiver = user;
     struct cast_ring *ring = receiver->ring;
     const uint8_t *segment;
 
-    (void)error;
     pthread_mutex_lock(&ring->lock);
     segment = cast_ring_await(ring) ? ring->memory + offset_of(ring->emptied) : NULL;
     *length = receiver->lengths[ring->emptied % CAST_SLOTS];

@@ -6,7 +6,6 @@
 #define FANWIRE_CAST_ROLL_H
 
 #include <pthread.h>
-#include <stdbool.h>
 #include <stdint.h>
 
 enum cast_outcome {

@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-_Static_assert(FANWIRE_MAX_MEMBERS <= 8 * CAST_MAX_WAITING, "a bit for each rank");
+static_assert(FANWIRE_MAX_MEMBERS <= 8 * CAST_MAX_WAITING, "a bit for each rank");
 
 struct sender {
     struct cast_member *member;
@@ -139,7 +139,7 @@ static void *read_source(void *argument)
     if (sender->surveys)
         send_what_is_lacking(sender, &sink);
     else
-        cast_pack(&sender->source, &(struct cast_pass){0}, &sink);
+        cast_pack(&sender->source, &(struct cast_pass){}, &sink);
     sender->reader_done = true;
     fanwire_wake(member->context);
     return NULL;

@@ -302,7 +302,7 @@ const char *cast_decode(struct cast_decoder *decoder, const uint8_t **at, const 
     struct cursor in = {.at = *at, .left = (size_t)(end - *at)};
     uint64_t checksum = get(&in, CHECKSUM_SIZE, UINT64_MAX);
     const uint8_t *covered = in.at;
-    struct cursor body = {0};
+    struct cursor body = {};
 
     *record = (struct cast_record){.type = (enum cast_type)get(&in, 4, CAST_END)};
     body.left = get(&in, 4, CAST_MAX_SEGMENT);

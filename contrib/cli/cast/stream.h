@@ -17,7 +17,6 @@
 #ifndef FANWIRE_CAST_STREAM_H
 #define FANWIRE_CAST_STREAM_H
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <time.h>

@@ -14,8 +14,7 @@ struct cast_error {
 };
 
 /* Sets the text, unless an earlier failure has. Returns -1. */
-int cast_fail(struct cast_error *error, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
+[[gnu::format(printf, 2, 3)]] int cast_fail(struct cast_error *error, const char *format, ...);
 
 /* The same with "cannot VERB 'PATH': ", what errno says, and the cure if one is known. */
 int cast_fail_errno(struct cast_error *error, const char *verb, const char *path);

@@ -14,7 +14,7 @@ struct cast_level {
     int fd;
     size_t path_length;
     size_t at, filled;
-    _Alignas(struct dirent64) char entries[8192];
+    alignas(struct dirent64) char entries[8192];
 };
 
 int cast_walk_init(struct cast_walk *walk, const char *top)

@@ -2,7 +2,6 @@
 #ifndef FANWIRE_CAST_WORD_H
 #define FANWIRE_CAST_WORD_H
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 

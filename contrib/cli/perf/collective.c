@@ -7,10 +7,9 @@ static struct fanwire_object last;
 static bool arrived;
 static const void *view; /* that this member holds */
 
-static void on_completion(void *user, const struct fanwire_object *object,
+static void on_completion(void *, const struct fanwire_object *object,
                           const struct fanwire_result *result)
 {
-    (void)user;
     arrived = !result->status;
     last = *object;
 }
@@ -31,15 +30,13 @@ static bool set_up(struct perf_job *job)
     return create(job, NULL);
 }
 
-static bool broadcast(struct perf_job *job, size_t length, unsigned count)
+static bool broadcast(struct perf_job *job, size_t length, unsigned)
 {
-    (void)count;
     return !fanwire_broadcast(group, job->buffer, length);
 }
 
-static void take_view(void *user, const struct fanwire_object *object)
+static void take_view(void *, const struct fanwire_object *object)
 {
-    (void)user;
     fanwire_group_accept_view(object, NULL);
 }
 
@@ -64,15 +61,13 @@ static bool renew_view(struct perf_job *job, size_t length)
     return true;
 }
 
-static bool has_arrived(void *unused)
+static bool has_arrived(void *)
 {
-    (void)unused;
     return arrived || fanwire_group_status(group);
 }
 
-static bool show(struct perf_job *job, size_t length, unsigned count)
+static bool show(struct perf_job *job, size_t length, unsigned)
 {
-    (void)count;
     if (!job->rank && fanwire_group_send(group, &(struct iovec){job->buffer, length}, 1, 0, NULL))
         return false;
     if (fanwire_wait(job->context, has_arrived, NULL, -1) || fanwire_group_status(group))
@@ -96,9 +91,8 @@ static void describe(json_t *result)
     json_object_set_new(result, "block_size", json_integer((json_int_t)last.block_size));
 }
 
-static bool meet(struct perf_job *job, size_t length, unsigned count)
+static bool meet(struct perf_job *job, size_t, unsigned count)
 {
-    (void)length;
     while (count--)
         if (fanwire_barrier(job->context, NULL, 0))
             return false;

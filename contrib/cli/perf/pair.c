@@ -11,9 +11,8 @@ static uint32_t other;
 static unsigned long events, awaited;
 static bool broken;
 
-static bool is_caught_up(void *user)
+static bool is_caught_up(void *)
 {
-    (void)user;
     return events >= awaited || broken || fanwire_peer_status(context, other);
 }
 
@@ -35,9 +34,8 @@ static bool meet(struct perf_job *job)
     return true;
 }
 
-static void on_handle(struct perf_job *job, const void *data, size_t length)
+static void on_handle(struct perf_job *, const void *data, size_t length)
 {
-    (void)job;
     memcpy(&remote, data, length < sizeof(remote) ? length : sizeof(remote));
     events++;
 }
@@ -50,16 +48,15 @@ static bool share_region(struct perf_job *job)
     return meet(job) && !fanwire_send(context, other, &handle, sizeof(handle)) && await(1);
 }
 
-static void on_done(void *user, const struct fanwire_result *result)
+static void on_done(void *, const struct fanwire_result *result)
 {
-    (void)user;
     if (result->status && !broken)
         cli_error("%s", result->message);
     broken |= result->status != FANWIRE_OK;
     events++;
 }
 
-static bool access_remote(__typeof__(fanwire_put) *call, struct perf_job *job, size_t length,
+static bool access_remote(typeof(fanwire_put) *call, struct perf_job *job, size_t length,
                           unsigned count)
 {
     for (unsigned i = 0; i < count && !job->rank; i++)

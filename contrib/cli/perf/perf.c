@@ -160,12 +160,11 @@ static bool run_once(struct harness *harness, size_t length, double *seconds, do
     return check(job->buffer, length, harness->serial);
 }
 
-static void on_message(void *user, uint32_t from, const void *data, size_t length)
+static void on_message(void *user, uint32_t, const void *data, size_t length)
 {
     struct harness *harness = user;
     json_t *report;
 
-    (void)from;
     if (!harness->reporting) {
         if (harness->test->message)
             harness->test->message(&harness->job, data, length);

@@ -3,7 +3,7 @@ CFLAGS ?= -O2 -g -Wall -Wextra
 plugindir ?= $(shell pkg-config --variable=plugindir fanwire)
 
 libfanwire_example.so: example.c
-	$(CC) $(CFLAGS) $(shell pkg-config --cflags fanwire) -shared -fPIC -fvisibility=hidden \
+	$(CC) -std=gnu23 $(CFLAGS) $(shell pkg-config --cflags fanwire) -shared -fPIC -fvisibility=hidden \
 		$(LDFLAGS) -o $@ $<
 
 check: libfanwire_example.so

@@ -61,8 +61,7 @@ static fanwire_status system_error(const struct fanwire_host *host, const char *
     return host->fail(host, FANWIRE_ERR_SYSTEM, "%s: %s", call, strerror(errno));
 }
 
-static fanwire_status query(const struct fanwire_host *host, bool named, fanwire_found_fn *found,
-                            void *list)
+static fanwire_status query(const struct fanwire_host *, bool, fanwire_found_fn *found, void *list)
 {
     const struct fanwire_device device = {
         .size = sizeof(device),
@@ -72,8 +71,6 @@ static fanwire_status query(const struct fanwire_host *host, bool named, fanwire
         .max_payload = MAX_PAYLOAD,
     };
 
-    (void)host;
-    (void)named;
     found(list, &device);
     return FANWIRE_OK;
 }
@@ -119,7 +116,7 @@ static fanwire_status ep_create(struct fanwire_worker *worker, void *user, struc
     ep->socket = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (ep->socket < 0 || bind(ep->socket, (struct sockaddr *)&name, sizeof(name.sun_family)) ||
         getsockname(ep->socket, (struct sockaddr *)&name, &size) ||
-        epoll_ctl(worker->epoll, EPOLL_CTL_ADD, ep->socket, &(struct epoll_event){0})) {
+        epoll_ctl(worker->epoll, EPOLL_CTL_ADD, ep->socket, &(struct epoll_event){})) {
         status = system_error(worker->host, "cannot make a socket");
         if (ep->socket >= 0)
             close(ep->socket);

@@ -78,7 +78,7 @@ static PyObject *run(struct region *region, bool get, const struct fanwire_acces
 
 static bool to_target(PyObject *value, struct target *target)
 {
-    struct fanwire_handle_info info = {0};
+    struct fanwire_handle_info info = {};
     bool good = to_handle(value, &target->handle, &info);
 
     target->owner = info.owner;
@@ -101,7 +101,7 @@ static PyObject *access_one(struct region *region, bool get, FAST_PARAMETERS)
 {
     static const char *const names[] = {"remote", "offset", "remote_offset",
                                         "length", "wait",   NULL};
-    PyObject *values[5] = {0};
+    PyObject *values[5] = {};
     struct fanwire_access access;
     struct target target;
 
@@ -136,7 +136,7 @@ static bool to_list(const struct region *region, PyObject *parts, struct fanwire
 static PyObject *access_many(struct region *region, bool get, FAST_PARAMETERS)
 {
     static const char *const names[] = {"parts", "wait", NULL};
-    PyObject *values[2] = {0}, *parts, *result = NULL;
+    PyObject *values[2] = {}, *parts, *result = NULL;
     struct fanwire_access *list;
     size_t count;
 

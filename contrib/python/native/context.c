@@ -189,7 +189,7 @@ static PyObject *remove_member(struct context *context, PyObject *member)
 static PyObject *add_member(struct context *context, FAST_PARAMETERS)
 {
     static const char *const names[] = {"member", "address", NULL};
-    PyObject *values[2] = {0}, *key;
+    PyObject *values[2] = {}, *key;
     const char *address = NULL;
     uint32_t id = FANWIRE_NOBODY;
     fanwire_status status;

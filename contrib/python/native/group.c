@@ -134,7 +134,7 @@ PyObject *group_create(struct context *context, PyObject *args)
 static PyObject *broadcast(struct group *group, FAST_PARAMETERS)
 {
     static const char *const names[] = {"buffers", "sender", NULL};
-    PyObject *values[2] = {0};
+    PyObject *values[2] = {};
     uint32_t sender = group->root;
 
     if (!parse_arguments(args, positional, keywords, names, 1, values) ||

@@ -30,8 +30,8 @@ struct outcome {
 };
 
 /* These three need no GIL. The second keeps what a call has just returned on this thread. */
-void outcome_set(struct outcome *outcome, fanwire_status status, uint32_t suspect,
-                 const char *format, ...) __attribute__((format(printf, 4, 5)));
+[[gnu::format(printf, 4, 5)]] void outcome_set(struct outcome *outcome, fanwire_status status,
+                                               uint32_t suspect, const char *format, ...);
 void outcome_of_call(struct outcome *outcome, fanwire_status status);
 void outcome_of_result(struct outcome *outcome, const struct fanwire_result *result);
 
@@ -39,10 +39,8 @@ bool check_outcome(const struct outcome *outcome);
 bool check_status(fanwire_status status);
 
 #define FAST_PARAMETERS PyObject *const *args, Py_ssize_t positional, PyObject *keywords
-#define METHOD(name, function, flags, doc)                        \
-    {                                                             \
-        name, (PyCFunction)(void (*)(void))(function), flags, doc \
-    }
+#define METHOD(name, function, flags, doc) \
+    {name, (PyCFunction)(void (*)(void))(function), flags, doc}
 #define FAST_METHOD(name, function, doc) METHOD(name, function, METH_FASTCALL | METH_KEYWORDS, doc)
 
 /* Sorts arguments into `values`, which start as NULL. The first `required` must be given. */

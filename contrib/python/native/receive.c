@@ -372,7 +372,7 @@ static PyObject *receive_chosen(struct reception *reception, PyObject *chooser, 
 PyObject *group_receive(struct group *group, FAST_PARAMETERS)
 {
     static const char *const names[] = {"into", "timeout", NULL};
-    PyObject *values[2] = {0}, *into;
+    PyObject *values[2] = {}, *into;
     struct reception reception;
     double deadline = NEVER;
 

@@ -227,7 +227,7 @@ bool to_handle(PyObject *value, struct fanwire_handle *handle, struct fanwire_ha
 
 static PyObject *get_owner(PyObject *self, void *Py_UNUSED(unused))
 {
-    struct fanwire_handle_info info = {0};
+    struct fanwire_handle_info info = {};
     struct fanwire_handle handle;
 
     return to_handle(self, &handle, &info) ? PyLong_FromUnsignedLong(info.owner) : NULL;
@@ -235,7 +235,7 @@ static PyObject *get_owner(PyObject *self, void *Py_UNUSED(unused))
 
 static PyObject *get_remote_length(PyObject *self, void *Py_UNUSED(unused))
 {
-    struct fanwire_handle_info info = {0};
+    struct fanwire_handle_info info = {};
     struct fanwire_handle handle;
 
     return to_handle(self, &handle, &info) ? PyLong_FromUnsignedLongLong(info.length) : NULL;

@@ -104,7 +104,7 @@ static void put_aside(struct exception *first)
 
 bool resource_close(struct resource *resource, enum occasion occasion)
 {
-    struct exception first = {0};
+    struct exception first = {};
 
     put_aside(&first);
     if (resource->state < SEALED && !resource_is_inherited(resource)) {
@@ -155,7 +155,7 @@ static PyObject *is_closed(struct resource *resource, void *Py_UNUSED(unused))
 
 static void finalize(PyObject *self)
 {
-    struct exception raised = {0};
+    struct exception raised = {};
 
     put_aside(&raised);
     if (!resource_close((struct resource *)self, raised.type ? AFTER_ERROR : ORDERLY))

@@ -81,7 +81,7 @@ PyObject *send_and_wait(struct group *group, PyObject *buffers, uint64_t tag)
 static bool parse_send(FAST_PARAMETERS, PyObject **buffers, uint64_t *tag)
 {
     static const char *const names[] = {"buffers", "tag", NULL};
-    PyObject *values[2] = {0};
+    PyObject *values[2] = {};
 
     if (!parse_arguments(args, positional, keywords, names, 1, values))
         return false;

@@ -157,8 +157,9 @@ FANWIRE_EXPORT fanwire_status fanwire_parse_size(const char *text, uint64_t *byt
  * say how to meet, all ranks must open their contexts in the same order, and this call may wait
  * for them; the option "launcher" = "none" opens one alone.
  *
- * With FANWIRE_ROOT but no rank or size, from options or a launcher, it waits for rank 0 to give it a
- * fresh id. All members can then name it, but it is no part of "the whole job" or of fanwire_size.
+ * With FANWIRE_ROOT but no rank or size, from options or a launcher, it waits for rank 0 to give it
+ * a fresh id. All members can then name it, but it is no part of "the whole job" or of
+ * fanwire_size.
  */
 FANWIRE_EXPORT fanwire_status fanwire_open(const fanwire_config *config, fanwire_context **context);
 

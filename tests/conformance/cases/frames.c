@@ -32,9 +32,8 @@ static void payload_has_any_length_and_alignment(void)
     exchange_frames(link_connect(), 160);
 }
 
-static struct shape nothing(uint64_t index)
+static struct shape nothing(uint64_t)
 {
-    (void)index;
     return (struct shape){0, 0};
 }
 

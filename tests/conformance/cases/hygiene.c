@@ -11,7 +11,7 @@
 enum { MAX_ROUNDS = 10 };
 
 /* There when the suite is built with a sanitizer, whose allocator mallinfo2 knows nothing of. */
-size_t __sanitizer_get_current_allocated_bytes(void) __attribute__((weak));
+[[gnu::weak]] size_t __sanitizer_get_current_allocated_bytes(void);
 
 /* Frames, keys and a transfer, on an endpoint that stays open. */
 static struct link *use_everything(void)
@@ -125,7 +125,7 @@ static void require_no_growth(void (*cycle)(void))
                   {"threads", threads},
                   {"bytes of heap", heap_bytes},
                   {"bytes of mappings", mapped_bytes}};
-    size_t readings[COUNT(meters)] = {0}, growth[COUNT(meters)];
+    size_t readings[COUNT(meters)] = {}, growth[COUNT(meters)];
     unsigned growing = (1 << COUNT(meters)) - 1;
 
     for (int round = 0; round < MAX_ROUNDS && swap_number(growing) | growing; round++) {
@@ -181,7 +181,7 @@ static void descriptors_close_on_exec(void)
 
 static void signals_are_left_alone(void)
 {
-    struct sigaction before[NSIG] = {0}, after;
+    struct sigaction before[NSIG] = {}, after;
     sigset_t mask_before, mask_after;
 
     pthread_sigmask(SIG_SETMASK, NULL, &mask_before);

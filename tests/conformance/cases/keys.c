@@ -178,7 +178,7 @@ static void mapping_outlives_its_owner(void)
 static void plain_memory_is_not_mapped(void)
 {
     struct link *link = link_connect();
-    struct fanwire_blob blob = {0};
+    struct fanwire_blob blob = {};
     struct key *key;
 
     if (side.first) {

@@ -45,14 +45,13 @@ static uint8_t *held_payload(void *user, const struct fanwire_frame *frame)
     return held;
 }
 
-static void *place(const struct fanwire_host *table, void *user, const struct fanwire_frame *frame,
+static void *place(const struct fanwire_host *, void *user, const struct fanwire_frame *frame,
                    size_t offset, size_t *length)
 {
     static struct fanwire_frame asked;
     static size_t start, end;
     static uint8_t *answer;
 
-    (void)table;
     if (holds() && held_payload(user, frame)) {
         *length = frame->payload_length - offset;
         return held + offset;
@@ -103,12 +102,11 @@ static void *idle(void *unused)
     return unused;
 }
 
-static fanwire_status open_worker(const struct fanwire_host *table, const char *device,
+static fanwire_status open_worker(const struct fanwire_host *, const char *device,
                                   struct fanwire_worker **worker)
 {
     pthread_t thread;
 
-    (void)table;
     if (has("leaks_thread"))
         pthread_create(&thread, NULL, idle, NULL);
     if (has("lacks_cloexec"))

@@ -101,14 +101,13 @@ static struct message *request_of(struct fanwire_ep *ep, const struct header *re
     return request;
 }
 
-static void *place(const struct fanwire_host *table, void *user, const struct fanwire_frame *frame,
+static void *place(const struct fanwire_host *, void *user, const struct fanwire_frame *frame,
                    size_t offset, size_t *length)
 {
     struct fanwire_ep *ep = user;
     struct header header;
     uint8_t *to;
 
-    (void)table;
     if (!parse(frame, &header))
         return host->place(host, ep->user, frame, offset, length);
     *length = frame->payload_length - offset;
@@ -136,10 +135,9 @@ static fanwire_status query(const struct fanwire_host *table, bool named, fanwir
     return status ? status : inner->query(&inner_host, named, add_capabilities, list);
 }
 
-static fanwire_status open_worker(const struct fanwire_host *table, const char *device,
+static fanwire_status open_worker(const struct fanwire_host *, const char *device,
                                   struct fanwire_worker **worker)
 {
-    (void)table;
     return inner->open(&inner_host, device, worker);
 }
 
@@ -305,12 +303,11 @@ static bool arm(struct fanwire_worker *worker, int *fd)
     return safe;
 }
 
-static fanwire_status mr_reg(struct fanwire_worker *worker, const struct fanwire_memory *memory,
+static fanwire_status mr_reg(struct fanwire_worker *, const struct fanwire_memory *memory,
                              struct fanwire_mr **out)
 {
     struct fanwire_mr *mr = *out = allocate(sizeof(*mr));
 
-    (void)worker;
     mr->memory = *memory;
     mr->key = ++serial;
     LIST_INSERT_HEAD(&mrs, mr, link);
@@ -323,19 +320,17 @@ static void mr_dereg(struct fanwire_mr *mr)
     free(mr);
 }
 
-static fanwire_status rkey_export(struct fanwire_ep *ep, struct fanwire_mr *mr,
+static fanwire_status rkey_export(struct fanwire_ep *, struct fanwire_mr *mr,
                                   struct fanwire_blob *key)
 {
-    (void)ep;
     key->length = sizeof(mr->key);
     memcpy(key->bytes, &mr->key, sizeof(mr->key));
     return FANWIRE_OK;
 }
 
-static fanwire_status rkey_import(struct fanwire_ep *ep, const struct fanwire_blob *key,
+static fanwire_status rkey_import(struct fanwire_ep *, const struct fanwire_blob *key,
                                   struct fanwire_rkey **rkey, void **mapped)
 {
-    (void)ep;
     if (key->length != sizeof(**rkey))
         return host->fail(host, FANWIRE_ERR_PROTOCOL, "the key is malformed");
     *rkey = memcpy(allocate(sizeof(**rkey)), key->bytes, sizeof(**rkey));

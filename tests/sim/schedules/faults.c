@@ -8,9 +8,8 @@ static bool is_running(const struct member *member)
     return member && member->process->stack && !member->process->ended && !member->process->dead;
 }
 
-static void check_root_deadline(struct sim_timer *timer)
+static void check_root_deadline(struct sim_timer *)
 {
-    (void)timer;
     FOR_MEMBERS (member) {
         const char *unfinished = member->broadcasts ? NULL : check_unfinished(member);
 

@@ -8,9 +8,8 @@ enum { MAX_EVENTS = 5000000, MAX_TIMEOUTS = 2000 };
 
 struct schedule run;
 
-static void ring(struct sim_timer *timer)
+static void ring(struct sim_timer *)
 {
-    (void)timer;
 }
 
 static void pass(uint64_t duration)

@@ -16,7 +16,7 @@ struct sim_world sim;
 static struct entry {
     uint64_t at, order;
     struct sim_timer *timer;
-} * heap;
+} *heap;
 static size_t count, capacity;
 static uint64_t order;
 
@@ -146,8 +146,8 @@ void sim_free(void *memory)
     free(memory);
 }
 
-__attribute__((format(printf, 2, 0))) static void print(const char *prefix, const char *format,
-                                                        va_list args)
+[[gnu::format(printf, 2, 0)]] static void print(const char *prefix, const char *format,
+                                                va_list args)
 {
     uint64_t time = (sim.current ? sim_clock(sim.current) : sim.now) - EPOCH;
 

@@ -16,7 +16,7 @@ static const char *const names[DEVICE_COUNT] = {[NETWORK] = "network", [MEMORY] 
 static int descriptors[MAX_NODES / NODES_PER_DESCRIPTOR][DEVICE_COUNT];
 static unsigned workers;
 
-static fanwire_status query(const struct fanwire_host *host, bool named, fanwire_found_fn *found,
+static fanwire_status query(const struct fanwire_host *host, bool, fanwire_found_fn *found,
                             void *list)
 {
     struct fanwire_device device = {
@@ -31,7 +31,6 @@ static fanwire_status query(const struct fanwire_host *host, bool named, fanwire
         .max_transfer = sim.model.max_transfer,
     };
 
-    (void)named;
     if (!sim.current)
         return host->fail(host, FANWIRE_ERR_UNSUPPORTED, "it works only inside the simulator");
     found(list, &device);
@@ -247,12 +246,11 @@ static bool arm(struct fanwire_worker *worker, int *fd)
     return STAILQ_EMPTY(&worker->events);
 }
 
-static fanwire_status listen_at(struct fanwire_worker *worker, const struct fanwire_listen *where,
+static fanwire_status listen_at(struct fanwire_worker *worker, const struct fanwire_listen *,
                                 char *addresses, size_t capacity)
 {
     struct sim_node *node = worker->process->node;
 
-    (void)where;
     if (!worker->process->dead)
         node->listener = worker;
     snprintf(addresses, capacity, SIM_ADDRESS, (size_t)(node - sim.nodes));

@@ -18,7 +18,7 @@
 #define SIM_ADDRESS "sim:%zu" /* of a node, by its index */
 
 #define COUNT(array) (sizeof(array) / sizeof(*(array)))
-#define CONTAINER(pointer, type, field) ((type *)((char *)(pointer)-offsetof(type, field)))
+#define CONTAINER(pointer, type, field) ((type *)((char *)(pointer) - offsetof(type, field)))
 #define PRINTF(at) __attribute__((format(printf, at, (at) + 1)))
 
 static inline uint64_t least(uint64_t a, uint64_t b)
@@ -133,7 +133,7 @@ void sim_free(void *memory);
 /* A line of the story, stamped with the time and the running process. */
 void sim_say(enum sim_verbosity level, const char *format, ...) PRINTF(2);
 /* Ends the program, since processes that are stuck cannot be unwound. */
-_Noreturn void sim_fail(const char *format, ...) PRINTF(1);
+[[noreturn]] void sim_fail(const char *format, ...) PRINTF(1);
 
 /* process.c */
 void sim_spawn(struct sim_process *process);
