@@ -27,6 +27,7 @@ include plugins/libfabric/local.mk
 include plugins/ucx/local.mk
 include contrib/local.mk
 include contrib/cli/cast/local.mk
+include contrib/man/local.mk
 include contrib/python/local.mk
 include contrib/mpi/local.mk
 include tests/local.mk
@@ -40,4 +41,4 @@ all-local:
 	@$(MKDIR_P) .libs && rm -f .libs/fanwire && $(LN_S) ../plugins/.libs .libs/fanwire
 
 clean-local:
-	rm -f .libs/fanwire
+	rm -rf .libs/fanwire man

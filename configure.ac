@@ -20,6 +20,7 @@ AC_COMPILE_IFELSE([AC_LANG_SOURCE([[#if __GNUC__ < 16 && __clang_major__ < 22
     #error too old
     #endif]])], [], [AC_MSG_ERROR([$CC is too old: Fanwire needs GCC 16 or clang 22; name one in CC])])
 AC_PROG_LN_S
+AM_PATH_PYTHON([3.11])
 AM_PROG_AR
 LT_INIT([disable-static dlopen])
 PKG_PROG_PKG_CONFIG

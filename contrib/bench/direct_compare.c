@@ -254,8 +254,8 @@ static void choose_way(void)
 
 static void measure(const char *name, const char *setup)
 {
-    static const char *const ops[] = {"messages", "writes", "reads"};
-    double ratios[DIRECT][MAX_ROUNDS], direct[MAX_ROUNDS];
+    static const char *const tests[] = {"put", "get", "multicast"};
+    double ratios[DIRECT][MAX_ROUNDS], direct[MAX_ROUNDS], base;
 
     choose_way();
     for (unsigned round = 0; round < load->rounds; round++) {
@@ -269,12 +269,11 @@ static void measure(const char *name, const char *setup)
     }
     if (rank)
         return;
-    printf("| %s | %s |", name, load->name);
+    base = median(direct, load->rounds);
+    printf("[\"%s%s, %s\", {\"Called directly\": %g", name, setup, load->name, base);
     for (enum test test = PUT; test < DIRECT; test++)
-        printf(" %.2f |", median(ratios[test], load->rounds));
-    printf(" %.1f GB/s, by %s of %zu KiB%s |\n",
-           (double)load->length * load->copies / median(direct, load->rounds) / 1e9, ops[way.op],
-           way.piece >> 10, setup);
+        printf(", \"Fanwire's %s\": %g", tests[test], base / median(ratios[test], load->rounds));
+    puts("}]");
     fflush(stdout);
 }
 
@@ -325,8 +324,7 @@ int main(int argc, char **argv)
     unsigned setups;
 
     if (argc != 3)
-        errx(2, "usage: fanwire run -n 2 -- %s PROVIDER DEVICE; see contrib/bench/overhead",
-             argv[0]);
+        errx(2, "usage: fanwire run -n 2 -- %s PROVIDER DEVICE; see contrib/bench/run.py", argv[0]);
     join();
     take_a_processor();
     must(fanwire_peer_info(context, !rank, &peer));

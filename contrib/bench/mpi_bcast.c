@@ -1,11 +1,13 @@
 /*
- * Times MPI_Bcast, with nothing but MPI, and prints JSON.
+ * mpi_bcast TEST RUNS COUNT BYTES...
  *
- *   mpi_bcast BYTES          as `fanwire perf mcast` times a multicast: the median of 3, after a
- *                            warm-up. The end is the latest of the ranks' clocks, so all must run
- * on one machine. mpi_bcast sweep BYTES    the mean for each power of 4 up to BYTES, at the slowest
- * rank: with a barrier before each call, and back to back. mpi_bcast comms BYTES    the time to
- * make 1,000 communicators, broadcast on each and free them.
+ * What `fanwire perf` does, with nothing but MPI and with the same JSON. Rank 0 times each run
+ * until it knows that all ranks have finished.
+ *
+ *   mcast    one MPI_Bcast
+ *   stream   COUNT of them, back to back
+ *   all      each rank has a part, which all the others get: MPI_Allgather
+ *   comms    makes COUNT communicators, broadcasts on each, and frees them
  */
 #include <mpi.h>
 #include <stdio.h>
@@ -13,30 +15,17 @@
 #include <string.h>
 #include <time.h>
 
-enum { RUNS = 3, WARM_UPS = 10, COMMUNICATORS = 1000 };
+enum { MAX_RUNS = 1000, MAX_COMMUNICATORS = 1000 };
 
-#define SERIES_SECONDS 0.01
+/* A peer that needs longer than this for its runs gets fewer. */
+#define ENOUGH_SECONDS 1.0
 
 static unsigned char *buffer;
-static int rank;
-
-static double now(void)
-{
-    struct timespec time;
-
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
-}
+static int rank, size, count;
 
 static double cpu_now(void)
 {
     return (double)clock() / CLOCKS_PER_SEC;
-}
-
-static double most(double value)
-{
-    MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
-    return value;
 }
 
 static int compare(const void *a, const void *b)
@@ -44,123 +33,102 @@ static int compare(const void *a, const void *b)
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static void fill(int length, int serial)
+static void stream(int length)
 {
-    memset(buffer, rank ? 0 : serial, length);
+    for (int i = 0; i < count; i++)
+        MPI_Bcast(buffer, length, MPI_BYTE, 0, MPI_COMM_WORLD);
 }
 
-static void check(int length, int serial)
+static void all(int length)
 {
+    MPI_Allgather(MPI_IN_PLACE, 0, MPI_BYTE, buffer, length / size, MPI_BYTE, MPI_COMM_WORLD);
+}
+
+static void comms(int length)
+{
+    static MPI_Comm copies[MAX_COMMUNICATORS];
+
+    for (int i = 0; i < count; i++) {
+        MPI_Comm_dup(MPI_COMM_WORLD, &copies[i]);
+        MPI_Bcast(buffer, length, MPI_BYTE, 0, copies[i]);
+    }
+    for (int i = 0; i < count; i++)
+        MPI_Comm_free(&copies[i]);
+}
+
+/* Returns rank 0's time at every rank, and adds this rank's processor time to *cpu. */
+static double run(void (*test)(int), int length, double *cpu)
+{
+    static unsigned char serial;
+    int part = test == all ? length / size : rank ? 0 : length, done = 1, all_done;
+    double seconds;
+
+    memset(buffer + (test == all ? rank * part : 0), ++serial, part);
+    MPI_Barrier(MPI_COMM_WORLD);
+    *cpu -= cpu_now();
+    seconds = -MPI_Wtime();
+    test(length);
+    MPI_Reduce(&done, &all_done, 1, MPI_INT, MPI_MIN, 0, MPI_COMM_WORLD);
+    seconds = rank ? 0 : seconds + MPI_Wtime();
+    *cpu += cpu_now();
+    MPI_Allreduce(MPI_IN_PLACE, &seconds, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
     if (buffer[0] != serial || memcmp(buffer, buffer + 1, length - 1) != 0)
         MPI_Abort(MPI_COMM_WORLD, 1);
+    return seconds;
 }
 
-static double run(int length, int serial, double *cpu)
+static void measure(void (*test)(int), int length, int most_runs)
 {
-    double start, end;
+    double times[MAX_RUNS], cpu = 0, first = run(test, length, &cpu), spent = 0;
+    int runs = 0;
 
-    fill(length, serial);
-    MPI_Barrier(MPI_COMM_WORLD);
-    *cpu = -cpu_now();
-    start = now();
-    MPI_Bcast(buffer, length, MPI_BYTE, 0, MPI_COMM_WORLD);
-    end = now();
-    *cpu += cpu_now();
-    end = most(end);
-    MPI_Allreduce(MPI_IN_PLACE, cpu, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
-    check(length, serial);
-    return end - start;
-}
-
-static void time_one_size(int length)
-{
-    double times[RUNS], cpu, first = run(length, 1, &cpu);
-
-    for (int i = 0; i < RUNS; i++)
-        times[i] = run(length, i + 2, &cpu);
-    qsort(times, RUNS, sizeof(*times), compare);
+    for (cpu = 0; runs < most_runs && spent < ENOUGH_SECONDS; runs++)
+        spent += times[runs] = run(test, length, &cpu);
+    MPI_Allreduce(MPI_IN_PLACE, &cpu, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+    qsort(times, runs, sizeof(*times), compare);
     if (!rank)
-        printf("{\"median_seconds\": %f, \"first_seconds\": %f, \"cpu_seconds\": %f}\n",
-               times[RUNS / 2], first, cpu);
+        printf(
+            "{\"bytes\": %d, \"median_seconds\": %g, \"first_seconds\": %g, \"cpu_seconds\": %g}",
+            length, (times[runs / 2] + times[(runs - 1) / 2]) / 2 / count, first / count,
+            cpu / runs / count);
 }
 
-/* Barriers are counted, since without them a call's time may be hidden in the next one. */
-static double series(int length, int calls, bool apart)
+static int number(const char *text, long most)
 {
-    double start, mean;
+    long value = strtol(text, NULL, 10);
 
-    fill(length, 1);
-    MPI_Barrier(MPI_COMM_WORLD);
-    start = now();
-    for (int i = 0; i < calls; i++) {
-        MPI_Bcast(buffer, length, MPI_BYTE, 0, MPI_COMM_WORLD);
-        if (apart)
-            MPI_Barrier(MPI_COMM_WORLD);
+    if (value < 1 || value > most) {
+        fprintf(stderr, "mpi_bcast: '%s' is not a number from 1 to %ld\n", text, most);
+        exit(2);
     }
-    mean = most((now() - start) / calls);
-    check(length, 1);
-    return mean;
-}
-
-static void sweep(int most_bytes)
-{
-    for (long length = 1; length <= most_bytes; length *= 4) {
-        int calls = WARM_UPS + (int)(SERIES_SECONDS / series((int)length, WARM_UPS, true));
-        double apart, streamed;
-
-        calls = WARM_UPS + (int)(SERIES_SECONDS / series((int)length, calls, true));
-        apart = series((int)length, calls, true);
-        streamed = series((int)length, calls, false);
-        if (!rank)
-            printf("{\"bytes\": %ld, \"apart\": %g, \"streamed\": %g}\n", length, apart, streamed);
-    }
-}
-
-static double time_communicators(int length)
-{
-    static MPI_Comm comms[COMMUNICATORS];
-    double start;
-
-    fill(length, 1);
-    MPI_Barrier(MPI_COMM_WORLD);
-    start = now();
-    for (int i = 0; i < COMMUNICATORS; i++) {
-        MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
-        MPI_Bcast(buffer, length, MPI_BYTE, 0, comms[i]);
-    }
-    for (int i = 0; i < COMMUNICATORS; i++)
-        MPI_Comm_free(&comms[i]);
-    return most(now() - start);
-}
-
-static void communicators(int length)
-{
-    double times[RUNS];
-
-    for (int i = 0; i < RUNS; i++)
-        times[i] = time_communicators(length);
-    check(length, 1);
-    qsort(times, RUNS, sizeof(*times), compare);
-    if (!rank)
-        printf("{\"bytes\": %d, \"communicators\": %g}\n", length, times[RUNS / 2]);
+    return (int)value;
 }
 
 int main(int argc, char **argv)
 {
-    int length = argc > 1 ? (int)strtol(argv[argc - 1], NULL, 10) : 0;
-    void (*test)(int) = argc == 2 ? time_one_size : NULL;
+    void (*test)(int);
 
-    if (argc == 3 && !strcmp(argv[1], "sweep"))
-        test = sweep;
-    if (argc == 3 && !strcmp(argv[1], "comms"))
-        test = communicators;
-    if (!test || length <= 0 || !(buffer = malloc(length))) {
-        fputs("usage: mpi_bcast [sweep|comms] BYTES\n", stderr);
+    if (argc < 5) {
+        fputs("usage: mpi_bcast mcast|stream|all|comms RUNS COUNT BYTES...\n", stderr);
         return 2;
     }
+    test = !strcmp(argv[1], "all") ? all : !strcmp(argv[1], "comms") ? comms : stream;
+    count = number(argv[3], test == comms ? MAX_COMMUNICATORS : 1 << 30);
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    test(length);
-    free(buffer);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    for (int i = 4; i < argc; i++) {
+        int length = number(argv[i], 2000000000);
+
+        if (!(buffer = malloc(length)))
+            MPI_Abort(MPI_COMM_WORLD, 1);
+        memset(buffer, 0xff, length);
+        if (!rank)
+            fputs(i == 4 ? "{\"results\": [" : ", ", stdout);
+        measure(test, length, number(argv[2], MAX_RUNS));
+        free(buffer);
+    }
+    if (!rank)
+        puts("]}");
     return MPI_Finalize();
 }

@@ -1,4 +1,4 @@
-"""One member of contrib/bench/python:  python_member.py ROUNDS TEST:BYTES[:ARRAYS]...
+"""One member of a benchmark:  python_member.py ROUNDS BYTES:ARRAYS...
 
 Each round of a case runs `fanwire perf` as a job of its own, and at once the same in Python, so
 that a change in the machine's speed hits both. Ratios are taken within a round.
@@ -39,39 +39,32 @@ def make_arrays(length, count):
 class Case:
     def __init__(self, context, group, text):
         self.context, self.group = context, group
-        self.test, length, count = (text + ":1").split(":")[:3]
-        self.length, self.arrays = int(length), make_arrays(int(length), int(count))
+        self.length, count = map(int, text.split(":"))
+        self.arrays = make_arrays(self.length, count)
         self.tensors = [torch.from_numpy(array) for array in self.arrays]
-        self.region = context.register(self.arrays)
-        self.runs = 3 if self.test != "mcast" or self.length > 1 << 20 else 21
-        if self.test == "mcast" and self.length <= 65536:
-            self.runs = 301
+        self.runs = 301 if self.length <= 65536 else 21 if self.length <= 1 << 20 else 3
         self.serial = 0
 
     def in_c(self):
-        command = [COMMAND, "perf", self.test, f"-s{self.length}", f"-n{self.runs}", "--json"]
+        command = [COMMAND, "perf", "mcast", f"-s{self.length}", f"-n{self.runs}", "--json"]
         environment = {**os.environ, "FANWIRE_ROOT": free_address(self.group, self.context.rank)}
         report = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
         return json.loads(report)["results"][0]["median_seconds"] if report else 1
 
     def time(self, run):
         """As `fanwire perf` does: a warm-up, and then runs with fresh data that all check."""
-        times, source = [], int(self.test == "get")
+        times = []
         for _ in range(1 + self.runs):
             self.serial += 1
             values = [(self.serial + i) % 255 for i in range(len(self.arrays))]
-            if self.context.rank == source:
+            if self.context.rank == 0:
                 for array, value in zip(self.arrays, values):
                     array.fill(value)
             self.group.broadcast(b"" if self.context.rank == 0 else bytearray())
-            if self.test == "get":
-                self.context.barrier()
             times.append(run())
             self.group.broadcast(b"" if self.context.rank == 0 else bytearray())
             for array, value in zip(self.arrays, values):
                 assert array.min() == array.max() == value, "wrong data"
-            if self.test != "mcast":
-                self.context.barrier()
         return median(times[1:])
 
     def broadcast(self, buffers):
@@ -99,52 +92,17 @@ class Case:
         seconds, self.runs = self.time(run), runs
         return seconds
 
-    def access(self, as_list):
-        """Many at once, and as many as in `fanwire perf`."""
-        remote = self.context.exchange(self.region)[1]
-        count = min((64 << 20) // (self.length + 1) + 1, 10000)
-        parts = [(remote, 0, 0, self.length)] * count
-        one, many = getattr(self.region, self.test), getattr(self.region, f"{self.test}_list")
-
-        def run():
-            start = time.perf_counter()
-            if self.context.rank == 0 and as_list:
-                many(parts)
-            elif self.context.rank == 0:
-                for _ in parts:
-                    one(remote, 0, 0, None, False)
-                self.region.flush()
-            return (time.perf_counter() - start) / count
-
-        return self.time(run)
-
-    def ways(self):
-        if self.test != "mcast":
-            return {"a call each": lambda: self.access(False), "a list": lambda: self.access(True)}
+    def measure(self, rounds):
         one = len(self.arrays) == 1
-        return {
-            "NumPy": lambda: self.broadcast(self.arrays[0] if one else self.arrays),
-            "tensors": lambda: self.broadcast(self.tensors[0] if one else self.tensors),
-            "region": lambda: self.broadcast(self.region),
+        ways = {
+            "Fanwire from C": self.in_c,
+            "Fanwire, NumPy": lambda: self.broadcast(self.arrays[0] if one else self.arrays),
+            "Fanwire, tensors": lambda: self.broadcast(self.tensors[0] if one else self.tensors),
             "gloo": self.gloo,
         }
-
-    def name(self):
-        units = [(1 << 20, "MiB"), (1 << 10, "KiB"), (1, "B")]
-        name = next(f"{self.length // size} {unit}" for size, unit in units if self.length >= size)
-        if len(self.arrays) > 1:
-            name += f" in {len(self.arrays)} arrays"
-        return name if self.test == "mcast" else f"{self.test}, {name}"
-
-
-def measure(case, rounds):
-    """Return C's time, and each way's speed as a share of C's."""
-    ways = {"C": case.in_c, **case.ways()}
-    times = [{name: way() for name, way in ways.items()} for _ in range(rounds)]
-    cells = {"": case.name(), "C": f"{median(t['C'] for t in times) * 1e6:,.2f} µs"}
-    for name in list(ways)[1:]:
-        cells[name] = f"{median(t['C'] / t[name] for t in times):.0%}"
-    return cells
+        times = [[way() for way in ways.values()] for _ in range(rounds)]
+        base = median(it[0] for it in times)
+        return {name: base * median(it[i] / it[0] for it in times) for i, name in enumerate(ways)}
 
 
 def main(rounds, *cases):
@@ -154,11 +112,10 @@ def main(rounds, *cases):
             "gloo", meeting, rank=context.rank, world_size=context.size
         )
         for text in cases:
-            cells = measure(Case(context, group, text), int(rounds))
-            if context.rank == 0 and text == cases[0]:
-                print("|", " | ".join(cells), "|\n" + "|---" * len(cells) + "|")
+            case = Case(context, group, text)
+            times = case.measure(int(rounds))
             if context.rank == 0:
-                print("|", " | ".join(cells.values()), "|", flush=True)
+                print("\n" + json.dumps([[case.length, len(case.arrays)], times]), flush=True)
         torch.distributed.destroy_process_group()
 
 

@@ -1,7 +1,7 @@
 /*
- * stamps SIZE COUNT [VICTIM]: broadcasts COUNT objects with no settings. Each member prints when it
- * had each, or at rank 0 when it sent it, by the clock that test hosts share. VICTIM is killed when
- * it has half of the last.
+ * stamps SIZE [slow|killed VICTIM]: broadcasts with no settings. Each member prints when it had
+ * each object, or at rank 0 when it sent it, by the clock that test hosts share. There are two
+ * objects if VICTIM is slow, and otherwise one. It is killed when it has half of the last.
  */
 #include <fanwire/fanwire.h>
 
@@ -9,6 +9,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -27,12 +28,13 @@ static uint64_t pattern(uint64_t object, uint64_t index)
     return (index + 1) * 0x9e3779b97f4a7c15 + object;
 }
 
-static void *die_half_way(void *unused)
+/* At a fifth of the rate, half of an object takes longer than the others need for all of it. */
+static void *die_half_way(void *)
 {
     while (*(volatile uint64_t *)&words[count / 2] != pattern(last, count / 2))
         usleep(1000);
     raise(SIGKILL);
-    return unused;
+    return NULL;
 }
 
 static void must(fanwire_status status)
@@ -71,17 +73,17 @@ int main(int argc, char **argv)
     fanwire_group *group;
     pthread_t killer;
 
-    if (argc < 3)
+    if (argc != 2 && argc != 4)
         return 2;
     must(fanwire_parse_size(argv[1], &count));
     count /= sizeof(*words);
-    last = strtoull(argv[2], NULL, 10) - 1;
+    last = argc == 4 && !strcmp(argv[2], "slow");
     if (!(words = calloc(count, sizeof(*words))))
         return 1;
     must(fanwire_open(NULL, &context));
     must(fanwire_group_create(context, NULL, &group));
     must(fanwire_group_flush(group));
-    if (argc > 3 && strtoul(argv[3], NULL, 10) == fanwire_rank(context))
+    if (argc == 4 && strtoul(argv[3], NULL, 10) == fanwire_rank(context))
         pthread_create(&killer, NULL, die_half_way, NULL);
     for (uint64_t object = 0; object <= last; object++)
         transfer(context, group, object);

@@ -37,4 +37,3 @@ contrib_mpi_libfanwire_pmpi_mpich_la_LDFLAGS = $(mpi_ldflags) -Wl,-rpath,'$$ORIG
 contrib_mpi_libfanwire_pmpi_mpich_la_LIBADD = $(MPICH_LIBS)
 EXTRA_contrib_mpi_libfanwire_pmpi_mpich_la_DEPENDENCIES = libfanwire.la
 endif
-EXTRA_DIST += contrib/bench/mpi

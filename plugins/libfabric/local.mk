@@ -1,4 +1,4 @@
-EXTRA_DIST += contrib/bench/overhead tests/system/libfabric.sh tests/system/libfabric_verbs.sh
+EXTRA_DIST += tests/system/libfabric.sh tests/system/libfabric_verbs.sh
 
 if WITH_LIBFABRIC
 LIBFABRIC_FLAGS = $(AM_CFLAGS) $(LIBFABRIC_CFLAGS)

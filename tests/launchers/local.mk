@@ -1,4 +1,5 @@
-EXTRA_DIST += tests/launchers/common.bash tests/launchers/mpi.sh tests/launchers/slurm.sh
+EXTRA_DIST += tests/launchers/common.bash tests/launchers/mpi.sh tests/launchers/slurm.sh \
+	tests/launchers/torchrun.sh
 
 if HAVE_CMOCKA
 check_PROGRAMS += tests/launchers/nodelist tests/launchers/rank

@@ -1,10 +1,11 @@
 # shellcheck shell=bash
-# How the tests and contrib/bench/mpi start an MPI program. They set:
+# How the tests and the benchmarks start an MPI program. They set:
 #
 #   libdir   where Fanwire is installed
 #   yield    the library built from tests/mpi/yield.c
 #   cluster  tests/tools/cluster, with its hosts up, if `hosts` is not empty
 #   hosts    how many hosts to use; empty for this one, on loopback
+#   prefix   of another MPI than Debian's, or empty
 # shellcheck disable=SC2154
 
 # mpi_command WAY RANKS: sets the array `mpirun`, and `with`, which goes before each program.
@@ -31,11 +32,13 @@ device() {
 openmpi_command() {
     local system
     system=$(pkg-config --variable=libdir ompi-c)/openmpi3
-    mpirun+=(mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to none --mca pml ob1
+    if [[ ${prefix:-} ]]; then mpirun+=("$prefix/bin/mpirun"); else mpirun+=(mpirun.openmpi); fi
+    mpirun+=(--allow-run-as-root --oversubscribe --bind-to none --mca pml ob1
         --mca mpi_yield_when_idle "$crowded" --mca oob_tcp_if_include "$(device)")
     [[ $way != component ]] || mpirun+=(--mca mca_base_component_path "$libdir/fanwire/openmpi:$system")
     if [[ -z ${hosts:-} ]]; then
-        mpirun+=(--mca btl "${btl:-vader,self}" --mca btl_tcp_if_include lo --mca plm isolated)
+        mpirun+=(--mca btl "${btl:-vader,self}" --mca btl_tcp_if_include lo)
+        [[ ${prefix:-} ]] || mpirun+=(--mca plm isolated)
     else
         mpirun+=(--mca btl "tcp,vader,self" --mca plm_rsh_agent "$cluster rsh"
             --mca plm_rsh_no_tree_spawn 1 -H "$list" --map-by "${map_by:-slot}")
@@ -43,7 +46,7 @@ openmpi_command() {
 }
 
 hydra_command() {
-    mpirun+=(mpiexec.hydra -genv UCX_NET_DEVICES "$(device)" -genv UCX_LOG_LEVEL error)
+    mpirun+=("${prefix:+$prefix/bin/}mpiexec.hydra" -genv UCX_NET_DEVICES "$(device)" -genv UCX_LOG_LEVEL error)
     if [[ -z ${hosts:-} ]]; then
         mpirun+=(-launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1 -genv UCX_TLS "sm,self")
         return

@@ -38,8 +38,9 @@ json_is() {
 run_tests() {
     local failed=0 test
     for test in $(compgen -A function "test_${1:-}"); do
+        SECONDS=0
         if ("$test"); then
-            echo "ok - ${test#test_}"
+            echo "ok - ${test#test_} # $SECONDS s"
         else
             echo "not ok - ${test#test_}"
             failed=1

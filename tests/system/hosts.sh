@@ -50,7 +50,7 @@ test_survivors_finish_without_an_unplugged_relay_and_without_starting_over() {
     succeeds "$cluster" up 5 30mbit
     in_mid_object 4 "$cluster" link 2 down
     FANWIRE_TIMEOUT=2s FANWIRE_LOG=info FANWIRE_ALGORITHM=chain FANWIRE_BLOCK_SIZE=32k \
-        fails_with 1 "$cluster" job '0 1 2 3 4' "$stamps" $size 1
+        fails_with 1 "$cluster" job '0 1 2 3 4' "$stamps" $size
     finished 0 1 3 4
     says 'fanwire 0: .*member 2 (is frozen or cut off|has died or cannot be reached)'
     for host in 1 3 4; do between "$(counter $host eth0 rx)" $size $((size + 900000)); done
@@ -67,7 +67,7 @@ test_a_broken_link_between_two_live_members_is_routed_around() {
     succeeds "$cluster" up 5 50mbit
     in_mid_object 3 "$cluster" exec 2 ip route add blackhole 198.18.0.4
     FANWIRE_TIMEOUT=2s FANWIRE_LOG=info FANWIRE_ALGORITHM=chain \
-        succeeds "$cluster" job '0 1 2 3 4' "$stamps" 6MiB 1
+        succeeds "$cluster" job '0 1 2 3 4' "$stamps" 6MiB
     finished 0 1 2 3 4
     says 'member [23] (cannot reach|gets no answer from) member [23]'
 }
@@ -81,7 +81,7 @@ test_a_host_with_a_slow_link_is_served_apart() {
         counter 2 eth0 rx >by_then
         "$cluster" rate 2 200mbit
     } &
-    FANWIRE_LOG=info succeeds "$cluster" job '0 1 2 3 4' "$stamps" 32MiB 1
+    FANWIRE_LOG=info succeeds "$cluster" job '0 1 2 3 4' "$stamps" 32MiB
     finished 0 1 2 3 4
     says 'member . (has a slow link to|gets no answer from) member 2'
     between "$(<by_then)" 0 $((16 << 20))

@@ -57,6 +57,7 @@ on_both_rails() {
 # For suites that watch for hangs themselves, and may outlast the limit that `succeeds` sets.
 passes() {
     "$@" >out 2>&1 || fail "$* failed: $(<out)"
+    echo "# $1: $SECONDS s" >&2
 }
 
 conforms() {
@@ -206,7 +207,7 @@ test_a_link_that_goes_down() {
         FANWIRE_BLOCK_SIZE=128k FANWIRE_IBVERBS_ACK_TIMEOUT=100ms \
         succeeds "${members[@]}" FANWIRE_DEVICES "rxe0,lo rxe1,lo rxe1,lo rxe0,lo" sh -c '
             [ $FANWIRE_RANK != 1 ] || FANWIRE_TRANSPORTS=ibverbs
-            "$0" 16MiB 1 || echo "$FANWIRE_RANK gave up"' "$top_builddir/contrib/bench/stamps"
+            "$0" 16MiB || echo "$FANWIRE_RANK gave up"' "$top_builddir/contrib/bench/stamps"
     for rank in 0 2 3; do says "\"rank\": $rank"; done
     says 'member 2: using tcp'
     says '1 gave up'

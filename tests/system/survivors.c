@@ -4,7 +4,7 @@
 #define BIT(id) (1ULL << (id))
 
 enum { UNTOUCHED = 0xee };
-enum { STRUCK, SURVIVED, WOKEN, DONE, GO };
+enum { OFFERED, STRUCK, SURVIVED, WOKEN, DONE, GO };
 
 typedef struct fanwire_group_params params;
 
@@ -62,6 +62,8 @@ static bool strike_in_mid_object(void)
         job_wait_for(party.context, &object->offered);
     else
         party_send(&party, large());
+    if (!scenario->victim) /* an announcement could die with it */
+        job_meet(OFFERED);
     if (job_rank == scenario->victim)
         await_some_bytes(object);
     else if (job_rank && job_rank == scenario->second)

@@ -1,6 +1,7 @@
 /* The tests of two members: put, get and messages. */
 #include "perf.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static struct fanwire_handle remote;
@@ -109,6 +110,51 @@ static bool ping(struct perf_job *job, size_t length, unsigned count)
     return true;
 }
 
+/* At rank 0, a handle is the cue for a get; at rank 1, the answer says that all have ended. */
+static void on_region(struct perf_job *job, const void *data, size_t length)
+{
+    struct fanwire_handle_info info = {.size = sizeof(info)};
+
+    if (length != sizeof(struct fanwire_handle))
+        events++;
+    else if (fanwire_handle_info(data, &info) ||
+             fanwire_get(job->region, 0, data, 0, info.length, on_done, NULL))
+        on_done(NULL, &(struct fanwire_result){.status = FANWIRE_ERR_INVALID,
+                                               .message = fanwire_last_error()});
+}
+
+static bool offer_regions(struct perf_job *job, size_t length, unsigned count)
+{
+    fanwire_region **regions = calloc(count, sizeof(fanwire_region *));
+    struct fanwire_handle handle;
+    bool good = regions;
+
+    for (unsigned i = 0; good && i < count; i++) {
+        good = !fanwire_region_register(context, &(struct iovec){job->buffer, length}, 1,
+                                        FANWIRE_READ, &regions[i]);
+        if (good)
+            fanwire_region_handle(regions[i], &handle);
+        good = good && !fanwire_send(context, other, &handle, sizeof(handle));
+    }
+    good = good && await(1);
+    for (unsigned i = 0; regions && i < count; i++)
+        fanwire_region_free(regions[i]);
+    free((void *)regions);
+    return good && post(job, 0);
+}
+
+static bool use_regions(struct perf_job *job, size_t length, unsigned count)
+{
+    return job->rank ? offer_regions(job, length, count) : await(count) && post(job, 0) && await(1);
+}
+
+const struct perf_test perf_regions = {.name = "regions",
+                                       .source = 1,
+                                       .pair = true,
+                                       .repeats = true,
+                                       .run = use_regions,
+                                       .set_up = meet,
+                                       .message = on_region};
 const struct perf_test perf_put = {.name = "put",
                                    .pair = true,
                                    .repeats = true,

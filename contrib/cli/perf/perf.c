@@ -10,28 +10,34 @@
 #include <time.h>
 
 static const char usage[] =
-    "usage: fanwire perf TEST [--sizes LIST] [--runs N] [--warmup N] [--allocate] [--json]\n"
+    "usage: fanwire perf TEST [--sizes LIST] [--runs N] [--warmup N] [--count N] [--allocate] "
+    "[--json]\n"
     "\n"
     "Run it on every member, with the same arguments. It prints the time of one operation, and\n"
     "checks every byte after every run.\n"
     "\n"
     "  mcast    from the send until rank 0 knows that every member holds the object\n"
     "  view     the same with shared delivery: the members of a host look at one copy\n"
+    "  stream   many objects, sent without waiting for each\n"
+    "  all      each member has a group, and sends its part of the bytes in that, all at once\n"
     "  barrier  of all members\n"
     "  put, get by rank 0 on rank 1's region, many at once\n"
+    "  regions  rank 1 registers many, rank 0 reads each, and they are freed\n"
     "  send     a stream of messages from rank 0 to rank 1\n"
     "  ping     one message there, and one back; the time is that of one way\n"
     "\n"
     "  -s, --sizes LIST  such as 1MiB,16MiB; A-B stands for A, 4A, 16A, ... B\n"
     "  -n, --runs N      timed runs of each size (default 5, and more of short ones)\n"
     "  -w, --warmup N    untimed runs before them (default 1)\n"
+    "  -c, --count N     operations in a run, if it has many (default 64 MiB, or 10,000)\n"
     "      --allocate    use the library's memory instead of malloc\n"
     "      --json        print JSON instead of a table\n"
     "\n"
     "CPU is the processor time of one operation, added up over all members.\n";
 
-static const struct perf_test *const tests[] = {&perf_mcast, &perf_view, &perf_barrier, &perf_put,
-                                                &perf_get,   &perf_send, &perf_ping};
+static const struct perf_test *const tests[] = {
+    &perf_mcast, &perf_view, &perf_stream,  &perf_all,  &perf_barrier,
+    &perf_put,   &perf_get,  &perf_regions, &perf_send, &perf_ping};
 
 enum { MAX_SIZES = 256, MAX_RUNS = 1000000, MAX_COUNT = 10000, RUN_BYTES = 64 << 20 };
 
@@ -39,7 +45,7 @@ struct harness {
     struct perf_job job;
     const struct perf_test *test;
     uint64_t sizes[MAX_SIZES], largest;
-    unsigned size_count, runs, warmup;
+    unsigned size_count, runs, warmup, count;
     bool as_json;
     atomic_bool reporting; /* messages are reports now, and not the test's */
     uint64_t serial;       /* of the run, which gives its pattern */
@@ -47,6 +53,7 @@ struct harness {
     /* At rank 0: the members' reports on the present size. */
     uint32_t reports;
     double cpu;
+    double first; /* seconds of the first run, be it a warm-up */
     json_t *carriers;
 };
 
@@ -75,7 +82,7 @@ static bool parse_sizes(struct harness *harness, char *list)
             cli_error("--sizes: the range %s-%s runs backward", first, last);
             return false;
         }
-        for (; size<end; size = size> end / 4 ? end : size * 4 + !size)
+        for (; size != end; size = size > end / 4 ? end : size * 4 + !size)
             if (!add_size(harness, size))
                 return false;
         if (!add_size(harness, end))
@@ -91,9 +98,9 @@ static uint64_t pattern(uint64_t serial, size_t offset)
     return htole64((offset + 1) * 0x9e3779b97f4a7c15 + serial * 0x0101010101010101);
 }
 
-static void fill(uint8_t *buffer, size_t length, uint64_t serial)
+static void fill(uint8_t *buffer, size_t from, size_t end, uint64_t serial)
 {
-    for (size_t at = 0; at < length; at += sizeof(uint64_t)) {
+    for (size_t at = from; at < end; at += sizeof(uint64_t)) {
         uint64_t word = pattern(serial, at);
 
         memcpy(buffer + at, &word, sizeof(word)); /* the buffer has room for a whole last word */
@@ -128,25 +135,30 @@ static bool failed(void)
     return false;
 }
 
-static unsigned operations_per_run(const struct perf_test *test, size_t length)
+static unsigned operations_per_run(const struct harness *harness, size_t length)
 {
     size_t count = RUN_BYTES / (length + 1) + 1;
 
-    return !test->repeats ? 1 : count < MAX_COUNT ? count : MAX_COUNT;
+    if (!harness->test->repeats)
+        return 1;
+    return harness->count ? harness->count : count < MAX_COUNT ? count : MAX_COUNT;
 }
 
 /* The second barrier keeps early finishers from taking the processor to check their data. */
 static bool run_once(struct harness *harness, size_t length, double *seconds, double *cpu)
 {
     struct perf_job *job = &harness->job;
-    unsigned count = operations_per_run(harness->test, length);
+    unsigned count = operations_per_run(harness, length);
     double start, cpu_start;
 
     harness->serial++;
     if (harness->test->prepare && !harness->test->prepare(job, length))
         return failed();
     if (job->rank == harness->test->source)
-        fill(job->buffer, length, harness->serial);
+        fill(job->buffer, 0, length, harness->serial);
+    if (harness->test->source == PERF_EACH)
+        fill(job->buffer, perf_part(job, job->rank, length), perf_part(job, job->rank + 1, length),
+             harness->serial);
     if (fanwire_barrier(job->context, NULL, 0))
         return failed();
     cpu_start = cpu_now();
@@ -157,6 +169,8 @@ static bool run_once(struct harness *harness, size_t length, double *seconds, do
     if (fanwire_barrier(job->context, NULL, 0))
         return failed();
     *cpu = (cpu_now() - cpu_start) / count;
+    if (!harness->first)
+        harness->first = *seconds;
     return check(job->buffer, length, harness->serial);
 }
 
@@ -219,12 +233,13 @@ static json_t *summarise(struct harness *harness, size_t length, double *times, 
     json_t *result;
 
     qsort(times, runs, sizeof(*times), compare_times);
-    result = json_pack("{sI si sf sf sf}", "bytes", (json_int_t)length, "runs", runs,
-                       "median_seconds", (times[runs / 2] + times[(runs - 1) / 2]) / 2,
-                       "best_seconds", times[0], "cpu_seconds", harness->cpu / runs);
+    result =
+        json_pack("{sI si sf sf sf sf}", "bytes", (json_int_t)length, "runs", runs,
+                  "median_seconds", (times[runs / 2] + times[(runs - 1) / 2]) / 2, "best_seconds",
+                  times[0], "first_seconds", harness->first, "cpu_seconds", harness->cpu / runs);
     if (harness->test->describe)
         harness->test->describe(result);
-    harness->cpu = 0;
+    harness->cpu = harness->first = 0;
     harness->reports = 0;
     return result;
 }
@@ -336,17 +351,15 @@ static bool settle_sizes(struct harness *harness)
 
 int cli_perf(int argc, char **argv)
 {
-    static const struct option options[] = {{"sizes", required_argument, NULL, 's'},
-                                            {"runs", required_argument, NULL, 'n'},
-                                            {"warmup", required_argument, NULL, 'w'},
-                                            {"json", no_argument, NULL, 'j'},
-                                            {"allocate", no_argument, NULL, 'a'},
-                                            {"help", no_argument, NULL, 'h'},
-                                            {NULL, 0, NULL, 0}};
+    static const struct option options[] = {
+        {"sizes", required_argument, NULL, 's'},  {"runs", required_argument, NULL, 'n'},
+        {"warmup", required_argument, NULL, 'w'}, {"count", required_argument, NULL, 'c'},
+        {"json", no_argument, NULL, 'j'},         {"allocate", no_argument, NULL, 'a'},
+        {"help", no_argument, NULL, 'h'},         {NULL, 0, NULL, 0}};
     struct harness harness = {.warmup = 1};
     int option;
 
-    while ((option = getopt_long(argc, argv, "s:n:w:h", options, NULL)) != -1) {
+    while ((option = getopt_long(argc, argv, "s:n:w:c:h", options, NULL)) != -1) {
         if (option == 'h') {
             fputs(usage, stdout);
             return 0;
@@ -355,6 +368,7 @@ int cli_perf(int argc, char **argv)
         harness.job.allocate |= option == 'a';
         if (option == '?' || (option == 's' && !parse_sizes(&harness, optarg)) ||
             (option == 'n' && !cli_number("--runs", optarg, 1, MAX_RUNS, &harness.runs)) ||
+            (option == 'c' && !cli_number("--count", optarg, 1, MAX_RUNS, &harness.count)) ||
             (option == 'w' && !cli_number("--warmup", optarg, 0, MAX_RUNS, &harness.warmup)))
             return CLI_USAGE;
     }

@@ -14,6 +14,16 @@ struct perf_job {
     bool allocate;          /* memory is to be the library's */
 };
 
+/* As a source: each member has a part of the data. */
+#define PERF_EACH (FANWIRE_NOBODY - 1)
+
+/* Where the part of that rank starts, at a whole word. */
+static inline size_t perf_part(const struct perf_job *job, uint32_t rank, size_t length)
+{
+    return rank == job->size ? length
+                             : length / job->size / sizeof(uint64_t) * sizeof(uint64_t) * rank;
+}
+
 /* Calls that return false have left their reason in fanwire_last_error. */
 struct perf_test {
     const char *name;
@@ -34,8 +44,8 @@ struct perf_test {
     void (*describe)(json_t *result);
 };
 
-extern const struct perf_test perf_mcast, perf_view, perf_barrier, perf_put, perf_get, perf_send,
-    perf_ping;
+extern const struct perf_test perf_mcast, perf_view, perf_stream, perf_all, perf_barrier, perf_put,
+    perf_get, perf_regions, perf_send, perf_ping;
 
 /* report.c */
 /* What this member has sent so far, by transport and device. */
