@@ -219,6 +219,6 @@ bool fw_can_map(const fanwire_context *context);
 /* message.c. These return false if it is malformed, or memory is short. */
 bool fw_message_receive(fanwire_context *context, uint32_t from, const void *data, size_t length);
 bool fw_bundle_receive(fanwire_context *context, uint32_t from, const uint8_t *data, size_t length);
-bool fw_notice_receive(fanwire_context *context, uint32_t from, uint32_t notice);
+bool fw_notice_receive(fanwire_context *context, uint32_t from, uint32_t value);
 
 #endif

@@ -69,9 +69,9 @@ void fanwire_group_destroy(fanwire_group *group)
 
 static fanwire_status error(const fanwire_group *group, const struct fw_fault *fault)
 {
-    if (!fault->status)
-        return FANWIRE_OK;
-    return fw_fail(fault->status, "group %u: %s", group->number, fault->reason);
+    fanwire_status status = fault->status;
+
+    return status ? fw_fail(status, "group %u: %s", group->number, fault->reason) : FANWIRE_OK;
 }
 
 fanwire_status fanwire_group_status(fanwire_group *group)
@@ -228,7 +228,7 @@ static fanwire_status find_offer(const struct fw_stream *stream, uint64_t id,
         return fw_fail(FANWIRE_ERR_INVALID, "object %ju of group %u is not waiting for an answer",
                        (uintmax_t)id, stream->group->number);
     fw_fault_of_skip(&fault, stream, id);
-    return error(stream->group, &fault);
+    return fw_fail(FANWIRE_ERR_CANCELLED, "group %u: %s", stream->group->number, fault.reason);
 }
 
 static fanwire_status take(struct fw_object *object, const struct buffer *buffer)

@@ -55,7 +55,7 @@ struct fw_neighbour *fw_form_neighbour(struct fw_forming *forming, uint32_t id)
 
 static bool is_cardless(const struct fw_seat *seat)
 {
-    return fw_seat_is_live(seat) && !seat->nonce;
+    return seat && fw_seat_is_live(seat) && !seat->nonce;
 }
 
 static void count_card(struct fw_forming *forming)

@@ -410,13 +410,13 @@ void fw_objects_finish(struct fw_stream *stream)
 void fw_objects_complete(struct fw_stream *stream)
 {
     fanwire_group *group = stream->group;
-    struct fw_object *object;
 
-    while ((object = TAILQ_FIRST(&stream->ending)) && fw_object_is_released(object) &&
-           !object->puts) {
+    FW_FOREACH_SAFE (object, &stream->ending, ending_link) {
         bool calls =
             object->first_call.queue || (group->params.completion && object->answer != FW_DECLINED);
 
+        if (!fw_object_is_released(object) || object->puts)
+            return;
         TAILQ_REMOVE(&stream->ending, object, ending_link);
         if (object->ticket)
             TAILQ_REMOVE(&group->open, object, open);

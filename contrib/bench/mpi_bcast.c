@@ -121,7 +121,7 @@ int main(int argc, char **argv)
         int length = number(argv[i], 2000000000);
 
         if (!(buffer = malloc(length)))
-            MPI_Abort(MPI_COMM_WORLD, 1);
+            return MPI_Abort(MPI_COMM_WORLD, 1);
         memset(buffer, 0xff, length);
         if (!rank)
             fputs(i == 4 ? "{\"results\": [" : ", ", stdout);

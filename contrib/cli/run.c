@@ -69,8 +69,8 @@ static void become_member(const struct job *job, unsigned rank, pid_t parent, ch
     prctl(PR_SET_PDEATHSIG, SIGTERM);
     if (getppid() != parent)
         _exit(CLI_FAILED);
-    if (rank)
-        dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    if (rank && !freopen("/dev/null", "r", stdin))
+        _exit(CLI_FAILED);
     sigprocmask(SIG_SETMASK, &job->mask_before, NULL);
     execvp(command[0], command);
     if (!rank)

@@ -28,7 +28,7 @@ static struct {
     pid_t process; /* 0 until PMIx_Init */
     sem_t fenced;
     atomic_int fence_status;
-    bool fencing;
+    bool fencing, second;
 } pmix;
 
 /* By its name first: that finds the copy that the process has, or that its MPI would load. */
@@ -105,13 +105,35 @@ static fanwire_status look_up(pmix_rank_t rank, const char *name, pmix_data_type
     return fw_fail(FANWIRE_ERR_PROTOCOL, "PMIx holds %s with the wrong type", name);
 }
 
+/* Servers lose count of a rank that has come twice, and then its fence may never end. */
+static bool has_predecessor(void)
+{
+    static const pmix_info_t at_once = {.key = PMIX_IMMEDIATE,
+                                        .value = {.type = PMIX_BOOL, .data.flag = true}};
+    const pmix_key_t key = "fanwire-0";
+    pmix_value_t *value;
+
+    if (pmix.Get(&pmix.self, key, &at_once, 1, &value) != PMIX_SUCCESS)
+        return false;
+    if (value->type == PMIX_STRING)
+        free(value->data.string);
+    free(value);
+    return true;
+}
+
 static fanwire_status pmix_connect(uint64_t, uint32_t *size)
 {
     pmix_value_t *value;
     fanwire_status status;
 
-    if ((!pmix.process && (status = initialize())) ||
-        (status = look_up(PMIX_RANK_WILDCARD, PMIX_JOB_SIZE, PMIX_UINT32, &value)))
+    if (!pmix.process) {
+        if ((status = initialize()))
+            return status;
+        pmix.second = has_predecessor();
+    }
+    if (pmix.second)
+        return fw_fail(FANWIRE_ERR_STATE, "an earlier program of this rank has met through it");
+    if ((status = look_up(PMIX_RANK_WILDCARD, PMIX_JOB_SIZE, PMIX_UINT32, &value)))
         return status;
     *size = value->data.uint32;
     free(value);

@@ -144,7 +144,7 @@ void lf_free_buffers(struct fanwire_ep *ep)
 
     for (struct lf_buffer *buffer; (buffer = SLIST_FIRST(&ep->buffers));) {
         SLIST_REMOVE_HEAD(&ep->buffers, all);
-        if (haunted && buffer->readers)
+        if (haunted && buffer->readers) /* NOLINTNEXTLINE(bugprone-unused-return-value): it stays */
             (void)mmap(buffer->bytes, buffer->size, PROT_NONE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0);
         else

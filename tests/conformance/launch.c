@@ -143,7 +143,8 @@ static void copy_output(const struct process *process, const char *label, FILE *
 {
     char line[1024];
 
-    rewind(process->output);
+    if (fseek(process->output, 0, SEEK_SET))
+        return;
     for (int lines = 0; fgets(line, sizeof(line), process->output);)
         if (!is_bookkeeping(line) && lines++ < MAX_LINES)
             fprintf(text, "%s%.*s\n", label, (int)strcspn(line, "\n"), line);

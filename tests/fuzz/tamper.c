@@ -47,6 +47,8 @@ void tamper_rehearse(struct census *census, unsigned layers)
 void tamper_begin(const struct census *census, struct input *input)
 {
     rehearsal = NULL;
+    if (!census->count)
+        abort();
     seen = *census;
     for (unsigned sort = 0; sort < seen.count; sort++) {
         seen.sorts[sort].messages = 0;

@@ -6,7 +6,7 @@
 #   cluster  tests/tools/cluster, with its hosts up, if `hosts` is not empty
 #   hosts    how many hosts to use; empty for this one, on loopback
 #   prefix   of another MPI than Debian's, or empty
-# shellcheck disable=SC2154
+# shellcheck disable=SC2154,SC2034
 
 # mpi_command WAY RANKS: sets the array `mpirun`, and `with`, which goes before each program.
 # WAY is component, pmpi_openmpi or pmpi_mpich; or openmpi or mpich, for MPI as it is shipped.

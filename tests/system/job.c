@@ -71,13 +71,22 @@ static void become_member(unsigned rank)
     setenv("FANWIRE_TRANSPORTS", job_transport, 1);
 }
 
+/* Ever longer, since on an emulated processor frequent looks would leave no time for the work. */
+static void nap(double since)
+{
+    double waited = job_now() - since;
+
+    usleep(waited < 0.2 ? 500 + (useconds_t)(waited * 1e6 / 4) : 50000);
+}
+
 /* Returns the first rank to fail, the size if they hang, or -1. */
 static int reap_all(pid_t *pids)
 {
-    double deadline = job_now() + job_patience;
+    double start = job_now();
     int status;
 
-    for (unsigned left = job_size; left; usleep(1000)) {
+    for (unsigned left = job_size; left;) {
+        nap(start);
         for (unsigned rank = 0; rank < job_size; rank++) {
             if (!pids[rank] || waitpid(pids[rank], &status, WNOHANG) <= 0)
                 continue;
@@ -89,7 +98,7 @@ static int reap_all(pid_t *pids)
                 return (int)rank;
             }
         }
-        if (job_now() > deadline)
+        if (job_now() > start + job_patience)
             return (int)job_size;
     }
     return -1;
@@ -256,8 +265,8 @@ fanwire_status job_wait_done(fanwire_context *context, struct job_outcome *outco
 
 void job_await(unsigned counter, int value)
 {
-    while (job_board->counters[counter] < value)
-        usleep(500);
+    for (double start = job_now(); job_board->counters[counter] < value;)
+        nap(start);
 }
 
 void job_meet(unsigned counter)

@@ -27,8 +27,8 @@ struct party {
 
 /* Fills in the callbacks, but for `delivered` and `reread`, and creates the group. */
 void party_begin(struct party *party, fanwire_context *context, struct fanwire_group_params params);
-void party_on_delivered(void *party, const struct fanwire_object *object);
-int party_on_reread(void *party, const struct fanwire_object *object, uint64_t offset, void *to,
+void party_on_delivered(void *user, const struct fanwire_object *object);
+int party_on_reread(void *user, const struct fanwire_object *object, uint64_t offset, void *to,
                     size_t length);
 
 struct party_object *party_send(struct party *party, size_t length);

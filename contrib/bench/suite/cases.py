@@ -16,6 +16,7 @@ from .results import Absent, Contender, Results, Times
 from .stage import CLUSTER, TOP, Stage, output
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+Measures = dict[str, Callable[[], float]]
 FANWIRE = {"Fanwire": perf()}
 
 
@@ -148,7 +149,7 @@ def in_pairs(stage: Stage, results: Results) -> None:
         if not stage.wants(row := f"{transport}, {name}, {in_units(size)}"):
             continue
         task = Task(test, [0, 0], [size], 9, count)
-        measures: dict[str, Callable[[], float]] = {"Fanwire": partial(ours, transport, task)}
+        measures: Measures = {"Fanwire": partial(ours, transport, task)}
         if test != "regions":
             measures["UCX 1.13"] = partial(ucx, False, transport, task)
             measures["UCX 1.22"] = partial(ucx, True, transport, task)
@@ -213,7 +214,7 @@ def copying_files(stage: Stage, results: Results) -> None:
         make_files(source, count, size)
         places = range(hosts) if hosts > 1 else [0, 0]
         cast = partial(stage.job, places, "fanwire", "cast", source, stage.work / "copy%r")
-        measures: dict[str, Callable[[], float]] = {"Fanwire": partial(timed, len(places) - 1, cast)}
+        measures: Measures = {"Fanwire": partial(timed, len(places) - 1, cast)}
         if hosts > 1:
             measures["Limit"] = partial(float, size / stage.wire)
         else:
@@ -320,7 +321,10 @@ def from_python(stage: Stage, results: Results) -> None:
     """python_member.py lets the contenders take turns itself."""
     # NumPy would otherwise get huge pages, which malloc does not give to `fanwire perf`.
     settings = "NUMPY_MADVISE_HUGEPAGE=0", "OMP_NUM_THREADS=1", "GLOO_SOCKET_IFNAME=eth0"
-    for hosts, rate, ranks, rounds, most in (1, "none", 2, 9, 64 * MIB), (4, "1gbit", 4, 3, 8 * MIB):
+    for hosts, rate, ranks, rounds, most in [
+        (1, "none", 2, 9, 64 * MIB),
+        (4, "1gbit", 4, 3, 8 * MIB),
+    ]:
         if not stage.wants(case := network(hosts, rate, ranks)):
             continue
         if not stage.options.python:

@@ -122,7 +122,8 @@ def ucx_perftest(stage: Stage, program: Word, transports: str, *options: Word) -
 
 def fi_pingpong(stage: Stage, provider: str, size: int, count: int) -> float:
     """Seconds for one way."""
-    command: list[Word] = [need("fi_pingpong"), "-p", provider, "-e", "rdm", "-S", size, "-I", count]
+    command: list[Word] = [need("fi_pingpong"), "-p", provider, "-e", "rdm"]
+    command += ["-S", size, "-I", count]
     with stage.server(0, 47592, *command):
         *_, microseconds, _ = stage.on(0, *command, "127.0.0.1").split()
     return float(microseconds) / 1e6

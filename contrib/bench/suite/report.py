@@ -73,7 +73,7 @@ def summary(results: Results, topics: Sequence[str]) -> str:
 
 
 def draw(results: Results, directory: Path) -> None:
-    from matplotlib import pyplot, rcParams
+    from matplotlib import pyplot, rcParams  # type: ignore[import]
 
     rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "fanwire", "font.size": 9})
     names = "Fanwire", "MPICH 5", "UCC", "Open MPI 5"

@@ -73,7 +73,7 @@ void cast_join_writer(struct cast_member *member);
 bool cast_wait(struct cast_member *member, bool (*over)(void *argument), void *argument);
 
 /* The two roles. Each returns whether it has succeeded. */
-bool cast_send(struct cast_member *member, const char *source);
+bool cast_send(struct cast_member *member, const char *path);
 bool cast_receive(struct cast_member *member);
 
 /* What each makes of a word, which is NULL if the message was malformed. */
