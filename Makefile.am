@@ -16,7 +16,12 @@ noinst_LTLIBRARIES =
 check_LTLIBRARIES =
 plugin_LTLIBRARIES =
 TESTS =
-EXTRA_DIST = autogen.sh .clang-format .clang-tidy README.md CHANGELOG.md docs
+# These take longest, so they start first. With a sanitizer, an emulated processor is too slow.
+GUEST_TESTS =
+if !SANITIZED
+TESTS += $(GUEST_TESTS)
+endif
+EXTRA_DIST = autogen.sh .clang-format .clang-tidy tests/.clang-tidy README.md CHANGELOG.md docs
 
 include core/local.mk
 include components/local.mk
@@ -32,6 +37,7 @@ include contrib/python/local.mk
 include contrib/mpi/local.mk
 include tests/local.mk
 include tests/conformance/local.mk
+include tests/mpi/local.mk
 include tests/sim/local.mk
 include tests/launchers/local.mk
 include tests/fuzz/local.mk

@@ -80,7 +80,7 @@ AS_IF([test "$with_pmix" != no],
         [have_pmix="no (needs libpmix-dev)"
          AS_IF([test "$with_pmix" = yes], [AC_MSG_ERROR([--with-pmix needs libpmix-dev])])])])
 
-AC_CONFIG_FILES([Makefile core/fanwire.pc])
+AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
 
 cat <<SUMMARY

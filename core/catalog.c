@@ -108,7 +108,7 @@ static fanwire_status load_transports(struct fw_catalog *catalog, const struct n
             status = load(catalog, transport, config);
     }
     TAILQ_FOREACH (transport, &catalog->transports, link)
-        if (!catalog->control && !transport->tried && !status)
+        if (!catalog->control && !transport->tried && !status && fw_loader_can_listen(transport))
             status = load(catalog, transport, config);
     return status;
 }

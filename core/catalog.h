@@ -62,6 +62,8 @@ bool fw_device_is(const struct fw_device *device, const char *given);
 fanwire_status fw_loader_scan(struct fw_catalog *catalog, const struct fw_env *env);
 /* A plugin that cannot be used gets `unusable`; only a bad value for its options is an error. */
 fanwire_status fw_loader_load(struct fw_transport *transport, const fanwire_config *config);
+/* Only looks at the vtable: a query may load a fabric's library, and take seconds. */
+bool fw_loader_can_listen(const struct fw_transport *transport);
 void fw_loader_unload(struct fw_transport *transport);
 
 /* host.c */

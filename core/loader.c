@@ -179,6 +179,17 @@ static void add_device(void *list, const struct fanwire_device *found)
     TAILQ_INSERT_TAIL(&transport->devices, device, link);
 }
 
+bool fw_loader_can_listen(const struct fw_transport *transport)
+{
+    struct fw_transport trial = {.path = transport->path};
+
+    memcpy(trial.name, transport->name, sizeof(trial.name));
+    open_library(&trial);
+    if (trial.library)
+        dlclose(trial.library);
+    return trial.plugin.listen;
+}
+
 fanwire_status fw_loader_load(struct fw_transport *transport, const fanwire_config *config)
 {
     fanwire_status status;

@@ -2,7 +2,15 @@ pkginclude_HEADERS = core/include/fanwire/fanwire.h core/include/fanwire/plugin.
 	core/include/fanwire/types.h core/include/fanwire/context.h core/include/fanwire/group.h \
 	core/include/fanwire/region.h core/include/fanwire/endpoint.h core/include/fanwire/api.h
 pkgconfig_DATA = core/fanwire.pc
-EXTRA_DIST += core/fanwire.map
+EXTRA_DIST += core/fanwire.map core/fanwire.pc.in
+CLEANFILES = core/fanwire.pc
+
+# Its paths are relative, so that an installation can be moved.
+from_pc = `realpath -ms --relative-to='$(pkgconfigdir)'
+core/fanwire.pc: core/fanwire.pc.in Makefile
+	$(AM_V_GEN)$(MKDIR_P) core && sed -e "s|@libdir_from_pc[@]|$(from_pc) '$(libdir)'`|" \
+		-e "s|@includedir_from_pc[@]|$(from_pc) '$(includedir)'`|" \
+		-e 's|@PACKAGE_VERSION[@]|$(VERSION)|' $(srcdir)/core/fanwire.pc.in >$@
 
 # Unit tests link the internals; everything else links libfanwire.la.
 noinst_LTLIBRARIES += core/libcore.la

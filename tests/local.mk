@@ -1,7 +1,8 @@
 TEST_EXTENSIONS = .sh
 AM_TESTS_ENVIRONMENT = export top_srcdir='$(abs_top_srcdir)' top_builddir='$(abs_top_builddir)' \
 	PATH='$(abs_top_builddir)/bin':"$$PATH" FANWIRE_DEVICES=lo;
-EXTRA_DIST += tests/tools tests/topologies tests/system/check.bash $(SHELL_TESTS)
+EXTRA_DIST += tests/tools tests/topologies tests/system/check.bash $(SHELL_TESTS) \
+	tests/system/manual.sh tests/system/manual.c.in tests/system/release.sh
 
 if HAVE_CMOCKA
 check_LTLIBRARIES += tests/system/libjob.la tests/system/libfanwire_flaky.la
@@ -38,9 +39,19 @@ EXTRA_DIST += tests/unit/unit.h
 SHELL_TESTS = tests/system/command.sh tests/system/devices.sh tests/system/hosts.sh \
 	tests/system/install.sh tests/system/selection.sh
 SHELL_TESTS += tests/system/examples.sh
+if !SANITIZED
+TESTS += tests/system/manual.sh
+endif
 
 check_PROGRAMS += $(SYSTEM_TESTS) $(UNIT_TESTS)
 TESTS += $(SYSTEM_TESTS) $(UNIT_TESTS) $(SHELL_TESTS)
+
+check-units:
+	$(MAKE) $(AM_MAKEFLAGS) check-TESTS check_PROGRAMS= check_LTLIBRARIES= \
+		TESTS="`printf '%s\n' $(TESTS) | grep ^tests/unit/ | xargs`"
+
+check-release: dist
+	$(AM_TESTS_ENVIRONMENT) $(abs_srcdir)/tests/system/release.sh
 
 # For a build with --enable-sanitizers=thread: makes only what this one test needs, and runs it.
 check-threads: all-local plugins/libfanwire_tcp.la plugins/libfanwire_shm.la tests/system/threads

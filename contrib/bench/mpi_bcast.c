@@ -106,6 +106,7 @@ static int number(const char *text, long most)
 
 int main(int argc, char **argv)
 {
+    static char output[1 << 16];
     void (*test)(int);
 
     if (argc < 5) {
@@ -114,6 +115,7 @@ int main(int argc, char **argv)
     }
     test = !strcmp(argv[1], "all") ? all : !strcmp(argv[1], "comms") ? comms : stream;
     count = number(argv[3], test == comms ? MAX_COMMUNICATORS : 1 << 30);
+    setvbuf(stdout, output, _IOFBF, sizeof(output)); /* in one piece, whatever MPI prints */
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
@@ -130,5 +132,6 @@ int main(int argc, char **argv)
     }
     if (!rank)
         puts("]}");
+    fflush(stdout);
     return MPI_Finalize();
 }

@@ -13,7 +13,8 @@ plugins_libfanwire_ibverbs_la_LIBADD = $(IBVERBS_LIBS)
 if HAVE_CMOCKA
 IBVERBS_TEST_CFLAGS = $(AM_CFLAGS) $(IBVERBS_CFLAGS) $(CMOCKA_CFLAGS)
 check_PROGRAMS += tests/unit/ibverbs_policy tests/unit/ibverbs_wire tests/unit/ibverbs_live
-TESTS += tests/unit/ibverbs_policy tests/unit/ibverbs_wire tests/system/ibverbs.sh
+TESTS += tests/unit/ibverbs_policy tests/unit/ibverbs_wire
+GUEST_TESTS += tests/system/ibverbs.sh
 
 tests_unit_ibverbs_policy_SOURCES = tests/unit/ibverbs_policy.c plugins/ibverbs/policy.c
 tests_unit_ibverbs_policy_CFLAGS = $(IBVERBS_TEST_CFLAGS)

@@ -27,7 +27,8 @@ if HAVE_CMOCKA
 LIBFABRIC_UNIT_TESTS = tests/unit/libfabric_guard tests/unit/libfabric_live \
 	tests/unit/libfabric_memory tests/unit/libfabric_policy tests/unit/libfabric_wire
 check_PROGRAMS += $(LIBFABRIC_UNIT_TESTS)
-TESTS += $(LIBFABRIC_UNIT_TESTS) tests/system/libfabric.sh tests/system/libfabric_verbs.sh
+TESTS += $(LIBFABRIC_UNIT_TESTS) tests/system/libfabric.sh
+GUEST_TESTS += tests/system/libfabric_verbs.sh
 
 tests_unit_libfabric_guard_SOURCES = tests/unit/libfabric_guard.c plugins/common/descriptors.c \
 	plugins/common/guarded_load.c

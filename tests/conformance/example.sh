@@ -16,7 +16,7 @@ export PKG_CONFIG_PATH LD_LIBRARY_PATH
 cp -r "$top_srcdir/contrib/examples/plugin" "$tmp/plugin"
 chmod u+w "$tmp/plugin"
 cd "$tmp/plugin"
-PKG_CONFIG_SYSROOT_DIR=$root make CFLAGS='-O2 -Wall -Wextra -Werror' check
+make CFLAGS='-O2 -Wall -Wextra -Werror' check
 
 multicast=(env FANWIRE_TRANSPORTS=example fanwire run -n 4 -- fanwire perf mcast --json -s 1-1MiB -n 2)
 expect 0 '"example/unix": *\{[^}]*"bytes_sent": *[1-9]' \
@@ -24,5 +24,5 @@ expect 0 '"example/unix": *\{[^}]*"bytes_sent": *[1-9]' \
 
 # Once it is installed, the suite finds it by name.
 expect 2 'there is no libfanwire_example.so' fanwire-conformance example
-make install DESTDIR="$root"
+make install
 expect 0 "$root/.*1 passed" fanwire-conformance example 'frames_*'

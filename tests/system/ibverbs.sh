@@ -5,6 +5,7 @@
 source "${top_srcdir:?}/tests/system/check.bash"
 
 # The guest caches only what it shares read-only, and starts programs much faster from there.
-SOFTROCE_SHARE=$top_srcdir:$top_builddir SOFTROCE_TIMEOUT=1200 "$top_srcdir/tests/tools/softroce" \
+SOFTROCE_SHARE=$top_srcdir:$top_builddir SOFTROCE_TIMEOUT=1200 \
+    "$top_srcdir/tests/tools/softroce" \
     env top_srcdir="$top_srcdir" top_builddir="$top_builddir" TMPDIR=/tmp \
     bash "$top_srcdir/tests/system/ibverbs_guest.sh" "$@"

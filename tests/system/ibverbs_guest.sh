@@ -114,6 +114,12 @@ test_library_multicast() {
     passes multicast
 }
 
+test_a_transport_that_is_ruled_out_is_not_started() {
+    LD_DEBUG=files succeeds fanwire perf barrier --count 1
+    says 'file=libibverbs'
+    never_says 'libfabric\.so\.1'
+}
+
 test_one_device() {
     mcast 1,5000,3000001 fanwire run -n 3 --
     carried_by ibverbs/rxe0:1

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT, CalledProcessError, Popen, TimeoutExpired
 
 from .results import Absent
 from .stage import CLUSTER, TOP, Stage, Word, need, output
@@ -35,6 +36,24 @@ def perf(*settings: str, test: str = "", options: Sequence[str] = ()) -> Runner:
         return parse(stage.job(task.places, "env", *settings, *command))
 
     return run
+
+
+def last_words(*command: Word) -> str:
+    """Ends the job if it lingers after its results: MPICH 4.0 may hang in MPI_Finalize."""
+    words = ["timeout", "--kill-after=5", "100", *map(str, command)]
+    with Popen(words, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, text=True) as job:
+        lines = []
+        for line in job.stdout or ():
+            lines.append(line)
+            if line.endswith("]}\n"):
+                break
+        else:
+            raise CalledProcessError(job.wait(), words, stderr="".join(lines))
+        try:
+            job.communicate(timeout=1)
+        except TimeoutExpired:
+            job.terminate()
+    return line
 
 
 @dataclass(frozen=True)
@@ -75,7 +94,7 @@ class Mpi:
         command += ["env", "-C", stage.work, *variables, "bash", "-c", script]
         command += [TOP / "tests/mpi/launch.bash", self.way, len(task.places), *self.settings]
         command += [self.program(stage, kind, prefix), task.test, task.runs, task.count]
-        return parse(output(*command, *task.sizes))
+        return parse(last_words(*command, *task.sizes))
 
 
 PIPELINE = [
@@ -100,7 +119,8 @@ TUNED: dict[str, Runner] = {
     "Open MPI 4, tuned": Mpi("openmpi").tuned(*PIPELINE),
     "Open MPI 5, tuned": Mpi("openmpi", True).tuned(*PIPELINE),
     "MPICH 4, tuned": Mpi("mpich").tuned(
-        "MPIR_CVAR_BCAST_INTRA_ALGORITHM=nb", *mpich_chain("IBCAST", "tsp_tree")
+        "MPIR_CVAR_BCAST_INTRA_ALGORITHM=nb", *mpich_chain("IBCAST", "tsp_ring"),
+        "MPIR_CVAR_IBCAST_RING_CHUNK_SIZE=32768"
     ),
     "MPICH 5, tuned": Mpi("mpich", True).tuned(*mpich_chain("BCAST", "pipelined_tree")),
 }

@@ -24,7 +24,7 @@ Word = str | int | Path
 def output(*command: Word, check: bool = True) -> str:
     words = [str(word) for word in command]
     done = subprocess.run(
-        words, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=300, check=check
+        words, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120, check=check
     )
     return done.stdout
 
