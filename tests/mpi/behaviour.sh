@@ -54,7 +54,8 @@ test_with_no_settings_it_carries_a_single_long_broadcast_between_hosts() {
     # shellcheck disable=SC2064
     trap "$(printf '%q' "$cluster") down" EXIT
     succeeds "$cluster" up 4 500mbit
-    for way in component pmpi_mpich; do
+    # Between hosts MPICH 4.0 may hang in MPI_Finalize, with or without Fanwire.
+    for way in component pmpi_openmpi; do
         launch "$way" 4 FANWIRE_MPI_REPORT=2 FANWIRE_LOG=info "$(cases_for "$way")" once
         as_expected 4
         says 'tcp.*eth0'

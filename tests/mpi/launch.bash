@@ -5,7 +5,7 @@
 #   yield    the library built from tests/mpi/yield.c
 #   cluster  tests/tools/cluster, with its hosts up, if `hosts` is not empty
 #   hosts    how many hosts to use; empty for this one, on loopback
-#   prefix   of another MPI than Debian's, or empty
+#   prefix   of another MPI than Debian's, which is only for test hosts; or empty
 # shellcheck disable=SC2154,SC2034
 
 # mpi_command WAY RANKS: sets the array `mpirun`, and `with`, which goes before each program.
@@ -34,11 +34,11 @@ openmpi_command() {
     system=$(pkg-config --variable=libdir ompi-c)/openmpi3
     if [[ ${prefix:-} ]]; then mpirun+=("$prefix/bin/mpirun"); else mpirun+=(mpirun.openmpi); fi
     mpirun+=(--allow-run-as-root --oversubscribe --bind-to none --mca pml ob1
-        --mca mpi_yield_when_idle "$crowded" --mca oob_tcp_if_include "$(device)")
+        --mca mpi_yield_when_idle "$crowded")
     [[ $way != component ]] || mpirun+=(--mca mca_base_component_path "$libdir/fanwire/openmpi:$system")
     if [[ -z ${hosts:-} ]]; then
         mpirun+=(--mca btl "${btl:-vader,self}" --mca btl_tcp_if_include lo)
-        [[ ${prefix:-} ]] || mpirun+=(--mca plm isolated)
+        [[ ${prefix:-} ]] || mpirun+=(--mca plm isolated --mca oob_tcp_if_include lo)
     else
         mpirun+=(--mca btl "tcp,vader,self" --mca plm_rsh_agent "$cluster rsh"
             --mca plm_rsh_no_tree_spawn 1 -H "$list" --map-by "${map_by:-slot}")

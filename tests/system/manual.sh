@@ -70,7 +70,7 @@ test_transports() {
     says 'carried by libfabric'
     runs plugins.1 "s|contrib|$top_srcdir/&|; s/&& cd/\\&\\& chmod u+w ~\\/mine &/; s/^fanwire-conf.*/\\0 'frames_*'/; $small"
     says 'carried by example'
-    runs plugins.2 "s/mlx5_0:1/lo/; s/ssh node2 //; s/ibverbs/tcp 'frames_*'/"
+    runs plugins.2 "s/mlx5_0:1/eth0/; s/^/FANWIRE_DEVICES=eth0 /; s/ssh node2 //; s/ibverbs/tcp 'frames_*'/"
 }
 
 test_simulator() {
@@ -79,8 +79,8 @@ test_simulator() {
 
 test_the_benchmarks_run() {
     succeeds "$top_srcdir/contrib/bench/run.py" --build "$top_builddir" patterns --cases '^2 ranks' \
-        --rounds 1 --contenders 'Fanwire|Open MPI'
-    says '^\| 2 ranks on one host, a stream, 8 B \| [0-9.]+ .s \|  \| Open MPI 4 \|'
+        --rounds 1 --contenders 'Fanwire|Open MPI 5'
+    says '^\| 2 ranks on one host, a stream, 8 B \| [0-9.]+ .*s \|'
     cp results.json out
     json_is '[.patterns[]["Open MPI 5"]] | unique == ["absent"]'
 }

@@ -49,7 +49,8 @@ class Stage(ExitStack):
         self.callback(output, "umount", "--lazy", self.work)
         self.callback(output, CLUSTER, "down")
         root = self.work / "root"
-        output("make", "-C", self.build, "contrib/bench/stamps", "install", f"DESTDIR={root}")
+        targets = "contrib/bench/stamps", "install-exec", "install-data"
+        output("make", "-C", self.build, *targets, f"DESTDIR={root}")
         self.libdir = next(root.rglob("libfanwire.so")).parent
         os.environ.update(
             CLUSTER=f"bench{os.getpid()}",
