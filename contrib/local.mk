@@ -5,7 +5,7 @@ bin_fanwire_SOURCES = contrib/cli/cli.c contrib/cli/cli.h contrib/cli/info.c con
 	contrib/cli/perf/report.c
 bin_fanwire_CPPFLAGS = $(AM_CPPFLAGS) $(JANSSON_CFLAGS)
 bin_fanwire_LDADD = contrib/cli/libcast.la libfanwire.la $(JANSSON_LIBS)
-EXTRA_DIST += contrib/bootstrap contrib/packaging contrib/bench/mpi_bcast.c \
+EXTRA_DIST += contrib/bootstrap contrib/packaging contrib/bench/hardware contrib/bench/mpi_bcast.c \
 	contrib/bench/python_member.py contrib/bench/run.py contrib/bench/suite
 EXTRA_DIST += contrib/examples/multicast.c
 

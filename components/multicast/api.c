@@ -215,20 +215,24 @@ fanwire_status fanwire_group_cancel(fanwire_group *group, uint64_t id)
     return fw_leave(group->context, status);
 }
 
-static fanwire_status find_offer(const struct fw_stream *stream, uint64_t id,
-                                 struct fw_object **object)
+static struct fw_object *find_offer(const struct fw_stream *stream, uint64_t id)
+{
+    struct fw_object *object = stream->fault.status ? NULL : fw_stream_object(stream, id);
+
+    return object && object->state == FW_OBJECT_OFFERED ? object : NULL;
+}
+
+static fanwire_status no_offer(const struct fw_stream *stream, uint64_t id)
 {
     struct fw_fault fault;
 
     if (stream->fault.status)
         return error(stream->group, &stream->fault);
-    if ((*object = fw_stream_object(stream, id)) && (*object)->state == FW_OBJECT_OFFERED)
-        return FANWIRE_OK;
     if (id >= stream->skipped)
         return fw_fail(FANWIRE_ERR_INVALID, "object %ju of group %u is not waiting for an answer",
                        (uintmax_t)id, stream->group->number);
     fw_fault_of_skip(&fault, stream, id);
-    return fw_fail(FANWIRE_ERR_CANCELLED, "group %u: %s", stream->group->number, fault.reason);
+    return error(stream->group, &fault);
 }
 
 static fanwire_status take(struct fw_object *object, const struct buffer *buffer)
@@ -255,8 +259,8 @@ static fanwire_status answer(const struct fanwire_object *offer, int how,
 {
     fanwire_group *group = offer ? offer->group : NULL;
     const struct fw_stream *stream;
-    struct fw_object *object;
-    fanwire_status status;
+    struct fw_object *object = NULL;
+    fanwire_status status = FANWIRE_OK;
 
     if (!group)
         return fw_fail(FANWIRE_ERR_INVALID, "that is not an object from an incoming callback");
@@ -266,11 +270,13 @@ static fanwire_status answer(const struct fanwire_object *offer, int how,
     if (!(stream = fw_idmap_find(&group->by_sender, offer->sender)))
         status = fw_fail(FANWIRE_ERR_INVALID, "member %u has sent nothing to group %u",
                          offer->sender, group->number);
-    else if (!(status = find_offer(stream, offer->id, &object)) && how == FW_ACCEPTED)
+    else if (!(object = find_offer(stream, offer->id)))
+        status = no_offer(stream, offer->id);
+    else if (how == FW_ACCEPTED)
         status = take(object, buffer);
-    else if (!status)
+    else
         fw_object_answer(object, how, NULL);
-    if (!status)
+    if (object && !status)
         object->info.user = user;
     return fw_leave(group->context, status);
 }
@@ -419,8 +425,8 @@ static fanwire_status receive_next(struct fw_stream *stream, const struct buffer
     fanwire_status status;
 
     fw_wait(stream->context, is_offered, &call);
-    if ((status = find_offer(stream, call.id, &object)))
-        return status;
+    if (!(object = find_offer(stream, call.id)))
+        return no_offer(stream, call.id);
     if (object->info.length == buffer->ranges->iov_len)
         return (status = take(object, buffer)) ? status : await_object(object);
     fw_object_answer(object, FW_DECLINED, NULL);

@@ -6,7 +6,8 @@ enum {
     FIRST_AT = 1 << 20,  /* bytes of one size, before which timing would not go unnoticed */
     PIECES = 16,         /* of a broadcast: more than a round has samples */
     LEAST_PIECE = 1 << 20,
-    FIRST_PAUSE = 8, /* broadcasts; each pause is four times the last */
+    MOST_PIECE = 8 << 20, /* so that a route that is a hundred times slower does little harm */
+    FIRST_PAUSE = 8,      /* broadcasts; each pause is four times the last */
     GROWING_PAUSES = 4,
     DILUTION = 100, /* a pause lasts this many times what a round wastes */
     MOST_PAUSE = 1 << 16,
@@ -46,7 +47,9 @@ struct contest *contest_enter(struct contests *all, uint64_t length, bool *timed
 
 uint64_t contest_piece(const struct contest *contest, uint64_t length)
 {
-    return !contest->rounds && length / PIECES >= LEAST_PIECE ? length / PIECES : length;
+    uint64_t piece = min(length / PIECES, MOST_PIECE);
+
+    return !contest->rounds && piece >= LEAST_PIECE ? piece : length;
 }
 
 static void begin_leg(struct contest *contest, enum route leg)

@@ -46,7 +46,7 @@ test_beside_mpi_whichever_starts_first() {
 }
 
 test_a_second_program_in_each_rank() {
-    fails_with 1 "${mpirun_across[@]}" -n 3 sh -c '"$0" open send && "$0" open send' "$rank"
+    fails_with 1 "${mpirun_across[@]}" -n 3 "${leaky[@]}" sh -c '"$0" open send && "$0" open send' "$rank"
     says 'an earlier program of this rank.*FANWIRE_ROOT'
     fails_with 1 "${hydra[@]}" -n 2 sh -c '"$0" open send && "$0" open send' "$rank"
     says 'PMI_FD has been closed.*FANWIRE_ROOT'

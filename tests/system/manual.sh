@@ -18,16 +18,16 @@ mkdir blocks
 awk '/^```[a-z]/ { page = FILENAME; gsub(/.*\/|\.md$/, "", page); to = "blocks/" page "." ++count[page]; next }
      /^```/ { to = "" } to { print >to }' "$top_srcdir"/{README,docs/*}.md
 
-# runs BLOCK [SED_SCRIPT]: on a host that reaches nothing but itself.
+# runs BLOCK [SED_SCRIPT]: on a host that reaches nothing outside.
 runs() {
     sed -e "${2:-}" "blocks/$1" >script
     succeeds "$cluster" exec 0 bash -e script
 }
 
-# Those of README and fuzzing are the steps of contrib/bootstrap; install.sh has README.3, and
-# tests/python has its page. Of the rest, these need hardware or hours.
+# README.1 and those of fuzzing are the steps of contrib/bootstrap, install.sh has README.3, and
+# tests/python has its page.
 test_no_block_is_forgotten() {
-    local block elsewhere='^(README\.[13]|fuzzing\..|python\..|performance\..)$'
+    local block elsewhere='^(README\.[13]|fuzzing\..|python\..)$'
     for block in blocks/*; do
         [[ ${block#*/} =~ $elsewhere ]] || grep -qF "${block#*/}" "$top_srcdir"/tests/system/manual.{sh,c.in} ||
             fail "nothing runs $block"
@@ -78,11 +78,23 @@ test_simulator() {
 }
 
 test_the_benchmarks_run() {
-    succeeds "$top_srcdir/contrib/bench/run.py" --build "$top_builddir" patterns --cases '^2 ranks' \
-        --rounds 1 --contenders 'Fanwire|Open MPI 5'
+    sed "s|^contrib|$top_srcdir/&|; s|--build build|--build $top_builddir|; s/ --openmpi.*//
+        s/\$/ patterns --cases '^2 ranks' --rounds 1 --contenders 'Fanwire|Open MPI 5'/" blocks/performance.1 >script
+    succeeds bash -e script
     says '^\| 2 ranks on one host, a stream, 8 B \| [0-9.]+ .*s \|'
     cp results.json out
     json_is '[.patterns[]["Open MPI 5"]] | unique == ["absent"]'
+}
+
+test_the_script_for_real_hosts() {
+    for host in 0 1; do "$cluster" exec $host sh -c 'cd; mkdir -p .fanwire; echo key-that-both-hosts-have >.fanwire/key'; done
+    PATH=$top_builddir/bin:$PATH FANWIRE_DEVICES='' SSH="$cluster rsh" TRANSPORTS='ibverbs tcp' LARGEST=64KiB \
+        TESTS='frames_*' MPICC=mpicc.openmpi OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_plm_rsh_agent="$cluster rsh" \
+        MPIRUN='mpirun.openmpi --bind-to none' \
+        runs performance.2 "s|^contrib|$top_srcdir/&|; s/node1 .*/198.18.0.1 198.18.0.2/"
+    says '^passed: tcp-conformance'
+    says '^passed: mpi-mcast'
+    succeeds grep 'carried by tcp/eth0' fanwire-report/tcp-mcast
 }
 
 test_each_call_and_command_has_a_man_page() {
@@ -107,5 +119,5 @@ test_links_lead_somewhere() {
     done
 }
 
-"$cluster" up 1 none || exit 99
+"$cluster" up 2 none || exit 99
 run_tests "$@"

@@ -52,6 +52,8 @@ class Stage(ExitStack):
         targets = "contrib/bench/stamps", "install-exec", "install-data"
         output("make", "-C", self.build, *targets, f"DESTDIR={root}")
         self.libdir = next(root.rglob("libfanwire.so")).parent
+        for setting in [name for name in os.environ if name.startswith("FANWIRE_")]:
+            del os.environ[setting]
         os.environ.update(
             CLUSTER=f"bench{os.getpid()}",
             PATH=f"{next(root.rglob('bin/fanwire')).parent}:{os.environ['PATH']}",

@@ -110,7 +110,9 @@ static bool begin_comparing(struct cast_unpacker *u)
 {
     struct cast_comparison *comparison = &u->comparison;
     bool fresh = u->directory != u->holder && !u->directory->existed;
-    int fd = fresh ? -1 : cast_open_existing(u->directory, u->file.name);
+    /* On a shared file system another rank may replace it meanwhile, and then it cannot be read. */
+    bool steady = u->decoder.survey || u->directory->identity.local;
+    int fd = fresh || !steady ? -1 : cast_open_existing(u->directory, u->file.name);
 
     if (fd < 0)
         return false;
