@@ -178,6 +178,8 @@ void fw_payload_arrived(fanwire_context *context, size_t length);
 
 /* Whether this thread is running one of the context's callbacks. */
 bool fw_in_callback(const fanwire_context *context);
+/* And whether others are queued behind it. The tasks run after them. */
+bool fw_more_callbacks_follow(const fanwire_context *context);
 
 /* Drives progress until `done`, which is asked under the lock. Returns false if `deadline` came
  * first. */

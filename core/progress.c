@@ -106,14 +106,15 @@ static void announce(struct fw_progress *progress)
 
 fanwire_status fw_leave(fanwire_context *context, fanwire_status status)
 {
+    bool at_risk = status && !TAILQ_EMPTY(&context->progress.tasks); /* its explanation is */
     char error[FW_MESSAGE_SIZE];
 
-    if (status)
+    if (at_risk)
         snprintf(error, sizeof(error), "%s", fanwire_last_error());
     run_tasks(context);
     announce(&context->progress);
     fw_unlock(context);
-    return status ? fw_fail(status, "%s", error) : FANWIRE_OK;
+    return at_risk ? fw_fail(status, "%s", error) : status;
 }
 
 /* A callback may take any time, and keeps the thread from sending what has been left to it. */
@@ -154,6 +155,11 @@ bool fw_in_callback(const fanwire_context *context)
 {
     return context->progress.dispatching &&
            pthread_equal(context->progress.dispatcher, pthread_self());
+}
+
+bool fw_more_callbacks_follow(const fanwire_context *context)
+{
+    return !TAILQ_EMPTY(&context->progress.callbacks) && fw_in_callback(context);
 }
 
 static bool claim_dispatch(struct fw_progress *progress)

@@ -37,18 +37,16 @@ static fanwire_status region_new(fanwire_context *context, size_t ranges, unsign
 
     if (status)
         return status;
-    if (!(region = calloc(1, sizeof(*region) + (ranges + 1) * sizeof(region->ranges[0]))))
+    if (!(region = malloc(sizeof(*region) + (ranges + 1) * sizeof(region->ranges[0]))))
         return fw_no_memory();
     slot = &context->slots[context->free_slot];
-    region->context = context;
+    *region = (fanwire_region){.context = context, .root = region, .users = 1, .memory.fd = -1};
+    region->ranges[0] = (struct fw_range){};
     region->handle = (struct fw_handle){.owner = context->self->id,
                                         .id = context->free_slot,
                                         .generation = ++slot->generation,
                                         .rights = rights,
                                         .incarnation = context->self->incarnation};
-    region->root = region;
-    region->users = 1;
-    region->memory.fd = -1;
     TAILQ_INIT(&region->grants);
     TAILQ_INIT(&region->holds);
     TAILQ_INIT(&region->replies);
@@ -96,7 +94,7 @@ fanwire_status fw_region_wrap(fanwire_context *context, const struct iovec *rang
         end = (const uint8_t *)range->iov_base + range->iov_len;
         region->handle.length += range->iov_len;
     }
-    region->ranges[region->count].start = region->handle.length;
+    region->ranges[region->count] = (struct fw_range){NULL, region->handle.length};
     *out = region;
     return FANWIRE_OK;
 }

@@ -6,6 +6,9 @@ enum {
                   FANWIRE_GROUP_JOIN,
 };
 
+/* Behind this many objects that are under way, small ones wait for company. */
+enum { STREAM_FROM = 4 };
+
 /* An object's memory as the caller names it: ranges, or part of a region. */
 struct buffer {
     const struct iovec *ranges;
@@ -185,7 +188,11 @@ static fanwire_status send(fanwire_group *group, const struct buffer *buffer, ui
     fw_enter(group->context);
     if (!(status = find_stream(group, fw_group_self(group), &stream)))
         status = send_object(stream, buffer, length, tag, user);
-    return fw_leave(group->context, status);
+    if (status || stream->next - stream->settled <= STREAM_FROM ||
+        fw_stream_object(stream, stream->next - 1)->info.length > FW_MIN_BLOCK)
+        return fw_leave(group->context, status);
+    fw_leave_for_later(group->context);
+    return FANWIRE_OK;
 }
 
 fanwire_status fanwire_group_send(fanwire_group *group, const struct iovec *ranges, size_t count,
@@ -278,7 +285,11 @@ static fanwire_status answer(const struct fanwire_object *offer, int how,
         fw_object_answer(object, how, NULL);
     if (object && !status)
         object->info.user = user;
-    return fw_leave(group->context, status);
+    /* One acknowledgement will do for a run of callbacks. */
+    if (!object || status || object->blocks || !fw_more_callbacks_follow(group->context))
+        return fw_leave(group->context, status);
+    fw_leave_for_later(group->context);
+    return FANWIRE_OK;
 }
 
 fanwire_status fanwire_group_accept(const struct fanwire_object *object, const struct iovec *ranges,

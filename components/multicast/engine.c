@@ -117,6 +117,11 @@ static bool look_ahead(struct fw_object *object, enum fw_level level)
     unsigned view =
         object->plan.algorithm == FANWIRE_ALGORITHM_BINOMIAL ? FW_LOOKAHEAD : SHORT_VIEW;
 
+    if (cursor->step < cursor->end && !cursor->sends &&
+        !(cursor->sends = malloc(FW_LOOKAHEAD * sizeof(*cursor->sends)))) {
+        fw_stream_give_up(object->stream, fw_no_memory());
+        return false;
+    }
     for (; cursor->step < cursor->end && cursor->count < view; cursor->step++) {
         struct fw_move move = fw_schedule_send(&schedule, circle->rank, cursor->step);
 
@@ -128,8 +133,9 @@ static bool look_ahead(struct fw_object *object, enum fw_level level)
 
 bool fw_engine_forwards(struct fw_object *object)
 {
-    return (object->part.in_ring && fw_stream_leads_host(object->stream)) ||
-           look_ahead(object, FW_BETWEEN_HOSTS) || look_ahead(object, FW_WITHIN_HOST);
+    return object->blocks &&
+           ((object->part.in_ring && fw_stream_leads_host(object->stream)) ||
+            look_ahead(object, FW_BETWEEN_HOSTS) || look_ahead(object, FW_WITHIN_HOST));
 }
 
 /* Blocks of the last epoch that were still on their way when the target took stock. */
@@ -215,8 +221,9 @@ static void run_level(struct fw_stream *stream, enum fw_level level)
 
         if (level == FW_WITHIN_HOST && fw_stream_leads_host(stream) && !fw_ring_fill(object))
             return;
-        send_blocks(object, level);
-        if (id == *oldest && !look_ahead(object, level))
+        if (object->blocks)
+            send_blocks(object, level);
+        if (id == *oldest && !(object->blocks && look_ahead(object, level)))
             ++*oldest;
     }
 }

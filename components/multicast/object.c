@@ -1,6 +1,16 @@
 /* The life of one object at one member, from its announcement to its completion. */
 #include "protocol.h"
 
+static void object_free(struct fw_object *object)
+{
+    fw_view_drop(object->view);
+    fw_view_drop(object->store);
+    free(object->inline_copy);
+    free(object->held.bits);
+    free(object->lacking);
+    free(object);
+}
+
 /* `incoming` at a receiver, `delivered` at the sender. */
 static void call_first(struct fw_task *task)
 {
@@ -41,7 +51,7 @@ static void call_last(struct fw_task *task)
     }
     info.lacking = lacking;
     object->lacking = NULL;
-    fw_object_free(object);
+    object_free(object);
     if ((made = wanted && fw_group_begin_callback(group)))
         group->params.completion(group->params.user, &info, &result);
     free(lacking);
@@ -74,28 +84,22 @@ static struct fw_object **slot_of(const struct fw_object *object)
 
 struct fw_object *fw_object_new(struct fw_stream *stream, uint64_t id)
 {
-    struct fw_object *object = make_room(stream, id) ? calloc(1, sizeof(*object)) : NULL;
+    struct fw_object *object = make_room(stream, id) ? malloc(sizeof(*object)) : NULL;
 
     if (!object) {
         fw_explain("out of memory");
         return NULL;
     }
-    object->stream = stream;
-    object->info = (struct fanwire_object){
-        .size = sizeof(object->info), .group = stream->group, .id = id, .sender = stream->sender};
-    object->first_call.run = call_first;
-    object->last_call.run = call_last;
+    *object = (struct fw_object){
+        .stream = stream,
+        .info = {.size = sizeof(object->info),
+                 .group = stream->group,
+                 .id = id,
+                 .sender = stream->sender},
+        .first_call.run = call_first,
+        .last_call.run = call_last,
+    };
     return *slot_of(object) = object;
-}
-
-void fw_object_free(struct fw_object *object)
-{
-    fw_view_drop(object->view);
-    fw_view_drop(object->store);
-    free(object->inline_copy);
-    free(object->held.bits);
-    free(object->lacking);
-    free(object);
 }
 
 void fw_object_open(struct fw_object *object)
@@ -232,8 +236,10 @@ static void drop_schedule(struct fw_object *object)
     part->targets = NULL;
     part->claims = NULL;
     part->in_ring = false;
-    for (int level = 0; level < FW_LEVELS; level++)
-        part->cursors[level].end = part->cursors[level].count = 0;
+    for (int level = 0; level < FW_LEVELS; level++) {
+        free(part->cursors[level].sends);
+        part->cursors[level] = (struct fw_cursor){};
+    }
 }
 
 static void cut_feeds(struct fw_object *object, bool tell)
@@ -262,7 +268,7 @@ void fw_object_leave_epoch(struct fw_object *object)
     object->part = (struct fw_part){};
     if (object->state == FW_OBJECT_EXPECTED) {
         *slot_of(object) = NULL;
-        fw_object_free(object);
+        object_free(object);
     }
 }
 
@@ -431,6 +437,6 @@ void fw_objects_complete(struct fw_stream *stream)
             fw_group_call_back(group, &object->last_call);
         fw_request_end(stream->context, &object->request);
         if (!calls)
-            fw_object_free(object);
+            object_free(object);
     }
 }

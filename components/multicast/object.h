@@ -33,7 +33,7 @@ enum { FW_LOOKAHEAD = 64 };
 /* How far we are with our sends at one level. */
 struct fw_cursor {
     uint64_t step, end;
-    struct fw_move sends[FW_LOOKAHEAD]; /* from the steps before `step`, to member ids */
+    struct fw_move *sends; /* up to FW_LOOKAHEAD, from the steps before `step`, to member ids */
     unsigned count;
 };
 
@@ -140,7 +140,6 @@ static inline uint64_t fw_block_length(const struct fw_object *object, uint32_t 
 /* object.c */
 /* NULL, with the last error set, if memory is short. */
 struct fw_object *fw_object_new(struct fw_stream *stream, uint64_t id);
-void fw_object_free(struct fw_object *object);
 /* Makes it count for fanwire_group_flush. */
 void fw_object_open(struct fw_object *object);
 void fw_object_announce(struct fw_object *object);

@@ -228,7 +228,7 @@ def copying_files(stage: Stage, results: Results) -> None:
 NETWORKS = [
     (1, "none", 2, GIB + 1),
     (1, "none", 7, 100_000_007),
-    (1, "none", 32, 10_000_019),
+    (1, "none", 32, 1_000_003),
     (2, "none", 2, 100_000_007),
     (5, "none", 5, 100_000_007),
     (3, "100mbit", 3, 1_000_003),
@@ -245,31 +245,34 @@ def over_networks(stage: Stage, measure: Callable[[str, Sequence[int], int], Non
             measure(case, [rank % hosts for rank in range(ranks)], most)
 
 
+def tasks_by_length(stage: Stage, places: Sequence[int], sizes: Sequence[int]) -> list[Task]:
+    """What is short is run often enough for the scheduler to have spread the ranks."""
+    short = [it for it in sizes if it < (stage.wire / 1000 if stage.wire else 4 * MIB / len(places))]
+    parts = (short, 4000 // len(places) ** 2 + 50), (sizes[len(short):], 5)
+    return [Task("mcast", places, part, min(runs, 1000)) for part, runs in parts if part]
+
+
 def sweep(stage: Stage, results: Results) -> None:
     runners = FANWIRE | {"Fanwire, manual progress": perf("FANWIRE_PROGRESS=manual")} | SHIPPED
     runners["Open MPI 4, tuned"] = TUNED["Open MPI 4, tuned"]
 
     def measure(case: str, places: Sequence[int], most: int) -> None:
-        task = Task("mcast", places, [size for size in ODD_SIZES if size <= most], runs=15)
-        results.compare(broadcasts(stage, task, case, runners, median="sweep"))
+        for task in tasks_by_length(stage, places, [size for size in ODD_SIZES if size <= most]):
+            results.compare(broadcasts(stage, task, case, runners, median="sweep"))
 
     over_networks(stage, measure)
 
 
 def against_forced(stage: Stage, results: Results) -> None:
     runners = dict(FANWIRE)
-    for algorithm, block in [
-        *product(["chain", "binomial"], ["8k", "32k", "128k", "1m"]),
-        ("tree", "1g"),
-        ("sequential", "1g"),
-    ]:
+    for algorithm, block in [*product(["chain", "binomial"], ["8k", "64k", "512k"]), ("tree", "1g")]:
         settings = f"FANWIRE_ALGORITHM={algorithm}", f"FANWIRE_BLOCK_SIZE={block}"
         runners[f"{algorithm}, {block}"] = perf(*settings)
 
     def measure(case: str, places: Sequence[int], most: int) -> None:
-        sizes = [size for size in ODD_SIZES[2:6] if size <= most]
-        results.compare(broadcasts(stage, Task("mcast", places, sizes, 9), case, runners,
-                                   median="auto"))
+        for task in tasks_by_length(stage, places, [it for it in ODD_SIZES[2:6] if it <= most]):
+            contenders = broadcasts(stage, task, case, runners, median="auto")
+            results.compare(contenders, rounds=1 if stage.wire else 3)
 
     over_networks(stage, measure)
 

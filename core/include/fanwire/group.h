@@ -170,6 +170,9 @@ FANWIRE_EXPORT fanwire_status fanwire_group_flush(fanwire_group *group);
  * Queues an object made of `ranges`, laid end to end. The list is copied; the bytes must not change
  * until completion. Fails with FANWIRE_ERR_NOT_SENDER, with FANWIRE_ERR_BUSY while `depth` objects
  * are under way, or with the error that stopped the group.
+ *
+ * Small objects that are sent behind four others leave together: when progress is next made, which
+ * the library's thread does within about 2 ms.
  */
 FANWIRE_EXPORT fanwire_status fanwire_group_send(fanwire_group *group, const struct iovec *ranges,
                                                  size_t count, uint64_t tag, void *user);
