@@ -30,10 +30,10 @@ fanwire_status fanwire_region_register(fanwire_context *context, const struct io
     return status;
 }
 
-fanwire_status fanwire_region_allocate(fanwire_context *context, size_t length, unsigned rights,
+fanwire_status fanwire_region_allocate(fanwire_context *context, size_t length, unsigned flags,
                                        void **address, fanwire_region **region)
 {
-    fanwire_status status = check_rights(rights & ~FANWIRE_CONTIGUOUS, region);
+    fanwire_status status = check_rights(flags & ~FANWIRE_REGION_CONTIGUOUS, region);
 
     if (status)
         return status;
@@ -41,7 +41,7 @@ fanwire_status fanwire_region_allocate(fanwire_context *context, size_t length, 
         return fw_fail(FANWIRE_ERR_INVALID,
                        "an allocation needs a length and a place for its address");
     fw_enter(context);
-    if (!(status = fw_region_allocate(context, length, rights, region)))
+    if (!(status = fw_region_allocate(context, length, flags, region)))
         *address = (*region)->ranges[0].address;
     fw_unlock(context);
     return status;
@@ -96,8 +96,8 @@ void fanwire_region_handle(const fanwire_region *region, struct fanwire_handle *
     fw_handle_pack(&region->handle, handle);
 }
 
-fanwire_status fanwire_handle_info(const struct fanwire_handle *handle,
-                                   struct fanwire_handle_info *info)
+fanwire_status fanwire_handle_query(const struct fanwire_handle *handle,
+                                    struct fanwire_handle_info *info)
 {
     struct fw_handle it;
     fanwire_status status = fw_handle_unpack(handle, &it);

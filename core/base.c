@@ -115,6 +115,20 @@ void fw_copy_sized(void *to, size_t to_size, const void *from, size_t from_size)
     memcpy(to, from, fw_min(to_size, from_size));
 }
 
+fanwire_status fw_take_in(void *to, size_t size, const void *from, const char *name)
+{
+    size_t given = from ? *(const size_t *)from : 0;
+
+    if (given < sizeof(given))
+        return fw_fail(FANWIRE_ERR_INVALID, "%s is NULL, or its `size` is not set", name);
+    for (size_t at = size; at < given; at++)
+        if (((const uint8_t *)from)[at])
+            return fw_fail(FANWIRE_ERR_UNSUPPORTED,
+                           "%s sets a field that is too new for Fanwire %s", name, PACKAGE_VERSION);
+    fw_copy_sized(to, size, from, given);
+    return FANWIRE_OK;
+}
+
 fanwire_status fw_fill_in(void *info, const void *from)
 {
     size_t size = info ? *(const size_t *)info : 0;

@@ -70,6 +70,8 @@ bool fw_is_set(void *flag);
 
 /* Copies a size-prefixed struct between versions: what `from` lacks becomes zero. */
 void fw_copy_sized(void *to, size_t to_size, const void *from, size_t from_size);
+/* Copies a caller's struct that starts with its size. What we do not know of it must be zero. */
+fanwire_status fw_take_in(void *to, size_t size, const void *from, const char *name);
 
 /* Gives the caller as much of `from` as its struct has room for. Both start with their size. */
 fanwire_status fw_fill_in(void *info, const void *from);

@@ -176,12 +176,13 @@ void fanwire_config_set_endpoint_handler(fanwire_config *config, fanwire_endpoin
 fanwire_status fanwire_config_set_platform(fanwire_config *config,
                                            const struct fanwire_platform *platform)
 {
-    struct fanwire_platform copy = {};
+    struct fanwire_platform copy;
+    fanwire_status status = fw_take_in(&copy, sizeof(copy), platform, "the platform");
 
-    if (platform)
-        fw_copy_sized(&copy, sizeof(copy), platform, platform->size);
+    if (status)
+        return status;
     if (!copy.now || !copy.random || !copy.sleep)
-        return fw_fail(FANWIRE_ERR_INVALID, "a platform needs its size, now, random and sleep");
+        return fw_fail(FANWIRE_ERR_INVALID, "a platform needs now, random and sleep");
     config->platform = copy;
     return FANWIRE_OK;
 }

@@ -138,6 +138,7 @@ struct fanwire_context {
     fanwire_endpoint_fn *endpoint_handler;
     void *handler_user, *notice_user, *endpoint_user;
     void *spare_delivery; /* of a message */
+    size_t own_backlog;   /* bytes of messages to ourselves */
     struct fw_requests requests;
     bool closing;
     void *components[]; /* the state of each of fw_components */

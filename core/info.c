@@ -32,8 +32,8 @@ static void describe(const struct fw_peer *peer, struct fanwire_peer_info *info)
     }
 }
 
-fanwire_status fanwire_peer_info(fanwire_context *context, uint32_t peer,
-                                 struct fanwire_peer_info *info)
+fanwire_status fanwire_peer_query(fanwire_context *context, uint32_t peer,
+                                  struct fanwire_peer_info *info)
 {
     struct fanwire_peer_info found = {.size = sizeof(found)};
     const struct fw_peer *it;
@@ -47,8 +47,8 @@ fanwire_status fanwire_peer_info(fanwire_context *context, uint32_t peer,
     return status ? status : fw_fill_in(info, &found);
 }
 
-fanwire_status fanwire_device_info(fanwire_context *context, size_t index,
-                                   struct fanwire_device_info *info)
+fanwire_status fanwire_device_query(fanwire_context *context, size_t index,
+                                    struct fanwire_device_info *info)
 {
     struct fanwire_device_info found = {.size = sizeof(found)};
     const struct fw_worker *worker;

@@ -46,9 +46,8 @@ fanwire_status fanwire_inspect(const fanwire_config *config,
     char error[FW_MESSAGE_SIZE];
     fanwire_status status;
 
-    if (!inspector)
-        return fw_fail(FANWIRE_ERR_INVALID, "fanwire_inspect: the inspector is NULL");
-    fw_copy_sized(&copy, sizeof(copy), inspector, inspector->size);
+    if ((status = fw_take_in(&copy, sizeof(copy), inspector, "the inspector")))
+        return status;
     config = fw_config_or_default(config);
     status = fw_env_init(&env, config);
     if (!status)

@@ -204,7 +204,11 @@ fanwire_status fw_loader_load(struct fw_transport *transport, const fanwire_conf
     if ((status = fw_values_load(config, transport->plugin.options, &transport->values)))
         return status;
     fw_explain("it gives no reason");
-    if (transport->plugin.query(&transport->host.table, transport->named, add_device, transport))
+    status =
+        transport->plugin.query(&transport->host.table, transport->named, add_device, transport);
+    if (status == FANWIRE_ERR_INVALID)
+        return status;
+    if (status)
         pass_over(transport, "%s", fanwire_last_error());
     else if (!transport->device_count)
         pass_over(transport, "it has no device on this machine");

@@ -35,5 +35,7 @@ core_libcore_la_SOURCES += core/launcher/detect.c core/launcher/launcher.h core/
 lib_LTLIBRARIES += libfanwire.la
 libfanwire_la_SOURCES =
 libfanwire_la_LIBADD = core/libcore.la components/libcomponents.la
-libfanwire_la_LDFLAGS = -version-info 0:0:0 -Wl,--version-script=$(srcdir)/core/fanwire.map
+# fanwire_at_flush is known by its address, which -Bsymbolic-functions must not make a second one.
+libfanwire_la_LDFLAGS = -version-info 0:0:0 -Wl,--version-script=$(srcdir)/core/fanwire.map \
+	-Wl,--export-dynamic-symbol=fanwire_at_flush
 EXTRA_libfanwire_la_DEPENDENCIES = core/fanwire.map

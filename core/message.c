@@ -85,6 +85,14 @@ static void call_handler(struct fw_task *task)
         context->spare_delivery = delivery;
 }
 
+static void call_handler_for_own(struct fw_task *task)
+{
+    struct delivery *delivery = FW_CONTAINER(task, struct delivery, callback);
+
+    delivery->context->own_backlog -= sizeof(*delivery) + delivery->length;
+    call_handler(task);
+}
+
 static void call_handler_for_each(struct fw_task *task)
 {
     struct delivery *delivery = FW_CONTAINER(task, struct delivery, callback);
@@ -189,9 +197,12 @@ static bool begin_bundle(struct fw_peer *peer, const void *data, size_t length)
 static fanwire_status post(fanwire_context *context, struct fw_peer *peer, const void *data,
                            size_t length)
 {
-    if (!peer)
-        return fw_message_receive(context, context->self->id, data, length) ? FANWIRE_OK
-                                                                            : fw_no_memory();
+    if (!peer) {
+        if (!deliver(context, context->self->id, call_handler_for_own, data, length))
+            return fw_no_memory();
+        context->own_backlog += context->handler ? sizeof(struct delivery) + length : 0;
+        return FANWIRE_OK;
+    }
     if (length <= FW_MAX_HEAD)
         fw_send(peer, FW_FRAME_USER, &(struct fw_writer){.bytes = (void *)data, .length = length},
                 NULL, 0);
@@ -260,7 +271,7 @@ static fanwire_status queue(fanwire_context *context, uint32_t id, const void *d
         return fw_leave(context, status);
     if (context->requests.holding)
         return fw_leave(context, hold(context, peer, data, length));
-    if (peer && peer->lanes[0]->channel.backlog >= MAX_BACKLOG)
+    if ((peer ? peer->lanes[0]->channel.backlog : context->own_backlog) >= MAX_BACKLOG)
         return fw_leave(context, fw_fail(FANWIRE_ERR_BUSY, "%s has yet to take earlier messages",
                                          fw_name(id).text));
     if (peer && begin_bundle(peer, data, length)) {

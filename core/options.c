@@ -81,7 +81,7 @@ static const struct {
     uint64_t least, most;
     const char *words;
 } bounds[] = {
-    {FW_OPTION_RANK, 0, FANWIRE_NOBODY - 1, "0 to 4294967294"},
+    {FW_OPTION_RANK, 0, FANWIRE_FIRST_ENDPOINT - 1, "0 to 4278190079"},
     {FW_OPTION_SIZE, 1, FANWIRE_MAX_MEMBERS, "1 to 65536"},
     {FW_OPTION_RAILS, 1, FW_MAX_RAILS, "1 to 16"},
     {FW_OPTION_BLOCK_SIZE, FW_MIN_BLOCK, FW_MAX_BLOCK, "1KiB to 1GiB"},

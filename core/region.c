@@ -104,12 +104,12 @@ fanwire_status fw_region_allocate(fanwire_context *context, size_t length, unsig
 {
     struct fw_memory memory;
     fanwire_status status =
-        fw_memory_allocate(context, length, rights & FANWIRE_CONTIGUOUS, &memory);
+        fw_memory_allocate(context, length, rights & FANWIRE_REGION_CONTIGUOUS, &memory);
 
     if (status)
         return status;
     status = fw_region_wrap(context, &(struct iovec){memory.address, length}, 1,
-                            rights & ~FANWIRE_CONTIGUOUS, out);
+                            rights & ~FANWIRE_REGION_CONTIGUOUS, out);
     if (status) {
         fw_memory_free(&memory);
         return status;
@@ -193,7 +193,6 @@ void fw_region_revoke(fanwire_region *region, bool fence, bool *released, struct
     slot->region = NULL;
     slot->next_free = context->free_slot;
     context->free_slot = region->handle.id;
-    region->revoked = true;
     region->released = released;
     region->on_release = task;
     /* Deregistration fences a root. A window shares its root's keys, so its endpoints must go. */

@@ -37,7 +37,6 @@ struct fanwire_region {
     uint64_t base;
 
     unsigned users; /* one until it is revoked, and one for each window, transfer, hold and fence */
-    bool revoked;
     struct fw_task *on_release;
     bool *released;
     TAILQ_HEAD(, fw_grant) grants;
@@ -54,7 +53,7 @@ struct fanwire_region {
 /* region.c */
 fanwire_status fw_region_wrap(fanwire_context *context, const struct iovec *ranges, size_t count,
                               unsigned rights, fanwire_region **out);
-/* `rights` may include FANWIRE_CONTIGUOUS. */
+/* `rights` may include FANWIRE_REGION_CONTIGUOUS. */
 fanwire_status fw_region_allocate(fanwire_context *context, size_t length, unsigned rights,
                                   fanwire_region **out);
 fanwire_status fw_region_window(fanwire_region *root, uint64_t offset, uint64_t length,

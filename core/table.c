@@ -37,7 +37,7 @@ fanwire_status fanwire_table_create(fanwire_table **table)
     return FANWIRE_OK;
 }
 
-void fanwire_table_free(fanwire_table *table)
+void fanwire_table_destroy(fanwire_table *table)
 {
     if (!table)
         return;

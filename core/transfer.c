@@ -195,6 +195,8 @@ static bool issue_native(struct fw_transfer *transfer, const struct fw_key *key,
 
     if (status == FANWIRE_AGAIN)
         lane->channel.blocked = true;
+    else if (!transfer->issued && (status == FANWIRE_ERR_NO_MEMORY || status == FANWIRE_ERR_SYSTEM))
+        transfer->by_copy = true; /* some devices register memory only now, and may fail to */
     else if (status < 0)
         fw_transfer_end(transfer, status);
     else

@@ -291,7 +291,7 @@ static bool is_quiet(void *argument)
            fw_in_callback(connector->context);
 }
 
-void fanwire_connector_free(fanwire_connector *connector)
+void fanwire_connector_destroy(fanwire_connector *connector)
 {
     fanwire_context *context;
 

@@ -188,8 +188,8 @@ fanwire_status fanwire_endpoint_create(fanwire_context *context, const char *dev
     return fw_leave(context, status);
 }
 
-fanwire_status fanwire_endpoint_info(fanwire_context *context, uint32_t endpoint,
-                                     struct fanwire_endpoint_info *info)
+fanwire_status fanwire_endpoint_query(fanwire_context *context, uint32_t endpoint,
+                                      struct fanwire_endpoint_info *info)
 {
     struct fanwire_endpoint_info found;
     struct fw_endpoint *it;

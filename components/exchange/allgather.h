@@ -2,7 +2,7 @@
 #ifndef FW_ALLGATHER_H
 #define FW_ALLGATHER_H
 
-#include "components/components.h"
+#include "components/fault.h"
 
 /* A checked list of members that includes us. */
 struct fw_roster {
@@ -22,20 +22,6 @@ static inline uint64_t fw_roster_topic(const struct fw_roster *roster, enum fw_t
 {
     return (roster->digest + kind) | UINT64_C(1) << 63;
 }
-
-/* Why something that involves several members has ended early. */
-struct fw_fault {
-    fanwire_status status;
-    uint32_t suspect;
-    char reason[FW_MESSAGE_SIZE];
-};
-
-void fw_fault_set(struct fw_fault *fault, fanwire_status status, uint32_t suspect,
-                  const char *format, ...) FW_PRINTF(4);
-void fw_fault_of_peer(struct fw_fault *fault, const struct fw_peer *peer);
-void fw_fault_write(struct fw_writer *out, const struct fw_fault *fault);
-void fw_fault_read(struct fw_reader *in, struct fw_fault *fault);
-enum { FW_FAULT_SIZE = 9 + FW_MESSAGE_SIZE };
 
 struct fw_allgather;
 

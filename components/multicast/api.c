@@ -41,14 +41,12 @@ fanwire_status fanwire_group_create(fanwire_context *context,
     struct fanwire_group_params copy = {};
     fanwire_status status;
 
-    if (!context || !group || (params && !params->size))
-        return fw_fail(
-            FANWIRE_ERR_INVALID,
-            "fanwire_group_create needs a context, a place for the group, and params->size");
+    if (!context || !group)
+        return fw_fail(FANWIRE_ERR_INVALID,
+                       "fanwire_group_create needs a context, and a place for the group");
     *group = NULL;
-    if (params)
-        fw_copy_sized(&copy, sizeof(copy), params, params->size);
-    if ((status = check_params(&copy)))
+    if ((params && (status = fw_take_in(&copy, sizeof(copy), params, "`params`"))) ||
+        (status = check_params(&copy)))
         return status;
     fw_enter(context);
     if (fw_multicast_of(context)->shutting_down)

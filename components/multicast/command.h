@@ -39,6 +39,25 @@ struct fw_command {
     struct fw_fault doom;
 };
 
+static inline void fw_command_change(struct fw_stream *stream, bool urgent)
+{
+    stream->command->changed = true;
+    stream->command->urgent |= urgent;
+    fw_stream_touch(stream);
+}
+
+static inline bool fw_command_is_busy(const struct fw_stream *stream)
+{
+    return stream->settled < stream->command->begun;
+}
+
+static inline bool fw_command_has_no_parent(const struct fw_stream *stream, uint32_t id)
+{
+    const struct fw_seat *published = fw_lineup_find(&stream->lineup, id);
+
+    return published && published->state == FANWIRE_MEMBER_LAGGING;
+}
+
 /* command.c */
 /* Takes the lineup, whose first seat is ours. */
 void fw_command_start(struct fw_stream *stream, struct fw_lineup *lineup);
@@ -49,6 +68,14 @@ void fw_command_run(struct fw_stream *stream);
 void fw_command_publish_last(struct fw_stream *stream);
 /* Tells everyone that the stream has stopped. */
 void fw_command_stop(struct fw_stream *stream);
+void fw_command_add_obituary(struct fw_stream *stream, const struct fw_fault *fault,
+                             uint32_t nonce);
+void fw_command_set_state(struct fw_stream *stream, struct fw_seat *seat,
+                          enum fanwire_member_state state, bool urgent);
+/* Gives up the objects before `end`. */
+void fw_command_cancel(struct fw_stream *stream, uint64_t end);
+
+/* verdict.c */
 /*
  * A member's card, which may say that it has gone; `asked` if it is from FANWIRE_GROUP_JOIN.
  * Returns false if the member is refused.
@@ -56,16 +83,11 @@ void fw_command_stop(struct fw_stream *stream);
 bool fw_command_admit(struct fw_stream *stream, const struct fw_seat *card, bool asked);
 void fw_command_explain_dismissal(const struct fw_stream *stream, uint32_t id,
                                   struct fw_fault *fault);
-void fw_command_add_obituary(struct fw_stream *stream, const struct fw_fault *fault,
-                             uint32_t nonce);
 /* Safe anywhere, unlike fw_command_consider_loss. */
 void fw_command_note_loss(struct fw_stream *stream, uint32_t id);
 void fw_command_hear(struct fw_stream *stream, uint32_t from, const struct fw_report *report);
 void fw_command_consider_loss(struct fw_stream *stream, const struct fw_peer *peer);
-void fw_command_set_state(struct fw_stream *stream, struct fw_seat *seat,
-                          enum fanwire_member_state state, bool urgent);
-/* Gives up the objects before `end`. */
-void fw_command_cancel(struct fw_stream *stream, uint64_t end);
+void fw_command_write_off(struct fw_stream *stream, const struct fw_seat *seat, uint64_t first);
 
 /* laggard.c */
 struct fw_laggard *fw_laggard_find(const struct fw_stream *stream, uint32_t id);

@@ -327,7 +327,7 @@ int main(int argc, char **argv)
         errx(2, "usage: fanwire run -n 2 -- %s PROVIDER DEVICE; see contrib/bench/run.py", argv[0]);
     join();
     take_a_processor();
-    must(fanwire_peer_info(context, !rank, &peer));
+    must(fanwire_peer_query(context, !rank, &peer));
     snprintf(name, sizeof(name), "%s/%s", peer.transport, peer.device);
     setups = direct_open(argv[1], argv[2], (uint8_t *)words, BUFFER_SIZE);
     for (unsigned setup = 0; setup < setups; setup++)

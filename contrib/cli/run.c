@@ -63,6 +63,7 @@ static bool describe_job(unsigned count)
 static void become_member(const struct job *job, unsigned rank, pid_t parent, char **command)
 {
     char text[16];
+    int error;
 
     snprintf(text, sizeof(text), "%u", rank);
     setenv("FANWIRE_RANK", text, 1);
@@ -73,9 +74,10 @@ static void become_member(const struct job *job, unsigned rank, pid_t parent, ch
         _exit(CLI_FAILED);
     sigprocmask(SIG_SETMASK, &job->mask_before, NULL);
     execvp(command[0], command);
+    error = errno;
     if (!rank)
-        cli_error("cannot run %s: %s", command[0], strerror(errno));
-    _exit(errno == ENOENT ? 127 : 126);
+        cli_error("cannot run %s: %s", command[0], strerror(error));
+    _exit(error == ENOENT ? 127 : 126);
 }
 
 static void signal_all(const struct job *job, int signal)

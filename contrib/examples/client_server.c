@@ -38,7 +38,7 @@ static void serve(void)
     printf("%s\n", fanwire_connector_address(connector));
     fflush(stdout);
     check(fanwire_connector_next(connector, -1, &endpoint));
-    check(fanwire_endpoint_info(context, endpoint, &info));
+    check(fanwire_endpoint_query(context, endpoint, &info));
     printf("serving %.*s\n", (int)info.length, (const char *)info.data);
     check(fanwire_connector_accept(connector, endpoint, FANWIRE_NOBODY, NULL, 0));
     check(fanwire_wait(context, has_gone, NULL, -1));

@@ -20,7 +20,7 @@ struct member *guest_new(struct fw_control *control)
     return guest;
 }
 
-void guest_hang_up(struct member *guest)
+static void guest_hang_up(struct member *guest)
 {
     if (guest->connection)
         connection_say_goodbye(guest->connection, CONTROL_GOODBYE, "");

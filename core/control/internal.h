@@ -176,7 +176,6 @@ void ports_free(struct fw_control *control);
 struct member *guest_new(struct fw_control *control);
 /* Takes over the address, or the end, of the member that it seeks. */
 void guest_follow(struct fw_control *control, struct member *guest, uint64_t now);
-void guest_hang_up(struct member *guest);
 void guest_free(struct fw_control *control, struct member *guest);
 
 /* bootstrap.c */

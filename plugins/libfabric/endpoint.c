@@ -248,7 +248,8 @@ void lf_ep_fail(struct fanwire_ep *ep, fanwire_status status, const char *format
 void lf_ep_close(struct fanwire_ep *ep)
 {
     /* The farewell only hastens what the peer's pings would find out. */
-    if (ep->state == LF_LIVE && !ep->hello_due) {
+    if (ep->state == LF_LIVE && !ep->hello_due &&
+        !(ep->worker->traits.provider->quirks & LF_CLOSE_WAITS)) {
         lf_signal(ep, LF_BYE);
         lf_flush_output(ep);
     }

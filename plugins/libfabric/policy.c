@@ -27,8 +27,9 @@ static const struct lf_provider providers[] = {
     {"cxi", LF_HARDWARE | LF_ADAPTER_KEYS | LF_MATCH_EVENTS, 5,
      BIT(5) | BIT(6) | BIT(18) | BIT(26)},
     /* EFA_IO_COMP_STATUS_REMOTE_ERROR_BAD_ADDRESS */
-    {"efa", LF_HARDWARE | LF_ADAPTER_KEYS | LF_MAY_EMULATE | LF_PEER_COPIES | LF_NO_WAIT, 5,
-     BIT(7)},
+    {"efa",
+     LF_HARDWARE | LF_ADAPTER_KEYS | LF_MAY_EMULATE | LF_PEER_COPIES | LF_NO_WAIT | LF_CLOSE_WAITS,
+     5, BIT(7)},
     {"opx", LF_HARDWARE | LF_PEER_COPIES | LF_NO_WAIT, 5, 0},
     /* IBV_WC_REM_ACCESS_ERR */
     {"verbs", LF_HARDWARE | LF_ADAPTER_KEYS | LF_CONNECTED, 1, BIT(10)},

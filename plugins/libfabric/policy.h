@@ -27,6 +27,7 @@ enum lf_quirk {
     LF_MATCH_EVENTS = 1 << 7,  /* CXI: closing a registration waits for writers only on request */
     LF_CONNECTED = 1 << 8,     /* its connected endpoints are used */
     LF_IGNORED = 1 << 9,
+    LF_CLOSE_WAITS = 1 << 10, /* closing an endpoint waits for its sends */
 };
 
 struct lf_provider {

@@ -61,9 +61,12 @@ static const struct ucx_transport transports[] = {
      .max_payload = UCX_MAX_PAYLOAD, .rendezvous = 64 << 10, .settings = memory_settings},
     {"posix", "posix", 3, FANWIRE_PRIORITY_MEMORY, .shares_memory = true,
      .max_payload = UCX_MAX_PAYLOAD, .rendezvous = 64 << 10, .settings = memory_settings},
-    /* "rc" lets UCX take its own driver for NVIDIA adapters. */
-    {"rc_verbs", "rc", 4, FANWIRE_PRIORITY_PORTABLE_RDMA, .is_rdma = true,
-     .max_payload = UCX_MAX_PAYLOAD, .rendezvous = 128 << 10, .settings = rc_settings},
+    /*
+     * "rc" lets UCX take its own driver for NVIDIA adapters. A frame fits one of its segments: for
+     * a rendezvous it would register the memory, and without its cache it cannot abort one.
+     */
+    {"rc_verbs", "rc", 4, FANWIRE_PRIORITY_PORTABLE_RDMA, .is_rdma = true, .max_payload = 8000,
+     .rendezvous = SIZE_MAX, .settings = rc_settings},
 };
 
 const struct ucx_transport *ucx_transport_find(const char *name)

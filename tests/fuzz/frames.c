@@ -46,7 +46,7 @@ static void access_region(const struct player *self, struct fanwire_handle handl
     fanwire_table *table;
 
     tamper_in_place(LAYER_PACKED, 0, &handle, sizeof(handle), sizeof(handle));
-    if (!TRY(fanwire_handle_info(&handle, &info)))
+    if (!TRY(fanwire_handle_query(&handle, &info)))
         return;
     TRY(fanwire_get(self->local, 0, &handle, 0, length, NULL, NULL));
     TRY(fanwire_get(self->local, 0, &handle, info.length - SMALL, SMALL, NULL, NULL));
@@ -57,7 +57,7 @@ static void access_region(const struct player *self, struct fanwire_handle handl
     MUST(fanwire_table_create(&table));
     if (TRY(fanwire_table_map(table, 4096, (struct fanwire_handle[]){handle, handle}, 2, 0)))
         TRY(fanwire_table_get(table, self->local, 0, 4096 + length - 10, 20, NULL, NULL));
-    fanwire_table_free(table);
+    fanwire_table_destroy(table);
 }
 
 static void trade(const struct player *self, fanwire_region *region, size_t length)

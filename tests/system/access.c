@@ -334,6 +334,30 @@ static void messages_keep_reaching_a_member_that_sends_none(void **)
     job_run(2, listening, NULL);
 }
 
+static void flooding_itself(const void *)
+{
+    static const char data[FANWIRE_MAX_MESSAGE];
+    fanwire_config *config = fanwire_config_new();
+    fanwire_context *context;
+    int sent = 0;
+
+    fanwire_config_set_message_handler(config, count_message, NULL);
+    context = job_open(config, "progress", "manual", NULL);
+    while (sent < 1000 && !fanwire_send(context, 0, data, sizeof(data)))
+        sent++;
+    CHECK(sent == 16 * MIB / sizeof(data));
+    EXPECT(FANWIRE_ERR_BUSY, fanwire_send(context, 0, data, 1));
+    while (job_board->counters[FIRST] < sent)
+        fanwire_progress(context);
+    OK(fanwire_send(context, 0, data, sizeof(data)));
+    job_close(context);
+}
+
+static void messages_to_oneself_have_the_same_limit(void **)
+{
+    job_run(1, flooding_itself, NULL);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -344,6 +368,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(an_operation_ends_when_its_target_dies),
         cmocka_unit_test(messages_arrive_once_and_in_order_even_if_the_sender_closes),
         cmocka_unit_test(messages_keep_reaching_a_member_that_sends_none),
+        cmocka_unit_test(messages_to_oneself_have_the_same_limit),
     };
 
     return job_main(tests, COUNT(tests), argc, argv);

@@ -117,6 +117,11 @@ FANWIRE_PEERS=localhost:1 FANWIRE_RANK=0 FANWIRE_KEY_FILE=/dev/zero|must hold 16
 CASES
 }
 
+test_a_value_that_only_its_plugin_can_judge_is_an_error_too() {
+    FANWIRE_IBVERBS_TRAFFIC_CLASS=300 fails_with 1 fanwire perf mcast
+    says 'FANWIRE_IBVERBS_TRAFFIC_CLASS is 300; expected 0 to 255'
+}
+
 test_a_misspelt_variable_gets_the_nearest_name() {
     FANWIRE_TRANSPORT=tcp FANWIRE_BLOCKSIZE=1k succeeds fanwire perf mcast -s 1
     says 'FANWIRE_TRANSPORT is not an option; did you mean FANWIRE_TRANSPORTS\?'

@@ -159,8 +159,8 @@ static void use_out_of_order(void)
     EXPECT(FANWIRE_ERR_STATE,
            fanwire_connector_connect(second, job_board->text[0], NULL, 0, -1, &id));
     SAYS("is closed");
-    fanwire_connector_free(second);
-    fanwire_connector_free(NULL);
+    fanwire_connector_destroy(second);
+    fanwire_connector_destroy(NULL);
 }
 
 static void call_with_another_key(void)
@@ -203,7 +203,7 @@ static void misusing(const void *)
     /* The port of a closed connector can be had again, even under a live connection. */
     endpoint = call(FANWIRE_NOBODY, 0, -1);
     OK(fanwire_connector_accept(connector, take_caller(0), FANWIRE_NOBODY, NULL, 0));
-    fanwire_connector_free(connector);
+    fanwire_connector_destroy(connector);
     OK(fanwire_connector_create(context, NULL, &connector));
     OK(fanwire_connector_bind(connector, job_board->text[0]));
     ends_use(context, endpoint, 0);

@@ -106,7 +106,7 @@ static struct fanwire_device_info device_at(fanwire_context *context, size_t ind
 {
     struct fanwire_device_info info = {.size = sizeof(info)};
 
-    fanwire_device_info(context, index, &info);
+    fanwire_device_query(context, index, &info);
     return info;
 }
 

@@ -56,7 +56,7 @@ struct fanwire_endpoint_info ends_info(fanwire_context *context, uint32_t endpoi
 {
     struct fanwire_endpoint_info info = {.size = sizeof(info)};
 
-    OK(fanwire_endpoint_info(context, endpoint, &info));
+    OK(fanwire_endpoint_query(context, endpoint, &info));
     return info;
 }
 

@@ -184,7 +184,7 @@ struct fanwire_peer_info job_peer(fanwire_context *context, uint32_t peer)
 {
     struct fanwire_peer_info info = {.size = sizeof(info)};
 
-    OK(fanwire_peer_info(context, peer, &info));
+    OK(fanwire_peer_query(context, peer, &info));
     return info;
 }
 
@@ -226,7 +226,7 @@ uint64_t job_registrations(fanwire_context *context)
     struct fanwire_device_info info = {.size = sizeof(info)};
     uint64_t count = 0;
 
-    for (size_t i = 0; !fanwire_device_info(context, i, &info); i++)
+    for (size_t i = 0; !fanwire_device_query(context, i, &info); i++)
         count += info.registrations;
     return count;
 }

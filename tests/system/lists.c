@@ -257,7 +257,7 @@ static void addressing(const void *)
     OK(fanwire_table_unmap(table, BASE));
     EXPECT(FANWIRE_ERR_NOT_FOUND, fanwire_table_get(table, own.region, 0, BASE, 1, NULL, NULL));
     expect_location(table, 3 * SHARE);
-    fanwire_table_free(table);
+    fanwire_table_destroy(table);
     OK(job_wait_done(context, &outcome));
     CHECK(job_has_pattern(own.bytes, SPAN, 1));
     OK(fanwire_barrier(context, NULL, 0));

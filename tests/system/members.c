@@ -169,7 +169,7 @@ static void sparse(const void *)
     OK(fanwire_exchange(context, NULL, 0, memory.region, handles));
     OK(fanwire_drain_all(context, NULL, 0, NULL, NULL));
     for (unsigned rank = 0; rank < job_size; rank++) {
-        OK(fanwire_handle_info(&handles[job_size - 1 - rank], &info));
+        OK(fanwire_handle_query(&handles[job_size - 1 - rank], &info));
         CHECK(info.owner == sparse_id(rank) && info.length == 100 + rank);
         connected += job_peer(context, sparse_id(rank)).connections;
     }

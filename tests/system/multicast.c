@@ -502,6 +502,27 @@ static void a_member_that_declines_and_leaves_holds_nobody_up(void **)
     job_run(3, declining_and_leaving, NULL);
 }
 
+static void from_a_later_release(const void *)
+{
+    struct {
+        struct fanwire_group_params known;
+        uint64_t later;
+    } params = {{.size = sizeof(params)}, 1};
+    fanwire_context *context = job_open(NULL, NULL);
+    fanwire_group *group;
+
+    EXPECT(FANWIRE_ERR_UNSUPPORTED, fanwire_group_create(context, &params.known, &group));
+    SAYS("too new");
+    params.later = 0;
+    OK(fanwire_group_create(context, &params.known, &group));
+    job_close(context);
+}
+
+static void a_parameter_that_is_not_known_is_refused_if_it_is_set(void **)
+{
+    job_run(1, from_a_later_release, NULL);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -515,6 +536,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(each_mistake_has_its_error_and_the_context_goes_on),
         cmocka_unit_test(a_relay_may_leave_from_its_callback_before_the_others_are_done),
         cmocka_unit_test(a_member_that_declines_and_leaves_holds_nobody_up),
+        cmocka_unit_test(a_parameter_that_is_not_known_is_refused_if_it_is_set),
     };
 
     return job_main(tests, COUNT(tests), argc, argv);

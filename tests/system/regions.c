@@ -23,10 +23,10 @@ static void exchanging(const void *)
     EXPECT(FANWIRE_ERR_INVALID,
            fanwire_exchange(context, (uint32_t[]){job_rank, 7}, 2, NULL, handles));
     OK(fanwire_exchange(context, order, 3, job_rank ? memory.region : NULL, handles));
-    EXPECT(FANWIRE_ERR_INVALID, fanwire_handle_info(&handles[1], &info));
-    EXPECT(FANWIRE_ERR_INVALID, fanwire_handle_info(&handles[0], &(struct fanwire_handle_info){}));
+    EXPECT(FANWIRE_ERR_INVALID, fanwire_handle_query(&handles[1], &info));
+    EXPECT(FANWIRE_ERR_INVALID, fanwire_handle_query(&handles[0], &(struct fanwire_handle_info){}));
     for (unsigned i = 0; i < 3; i += 2) {
-        OK(fanwire_handle_info(&handles[i], &info));
+        OK(fanwire_handle_query(&handles[i], &info));
         CHECK(info.owner == order[i] && info.length == 100 + order[i] &&
               info.rights == FANWIRE_READ);
         OK(fanwire_get(back.region, 0, &handles[i], 0, info.length, NULL, NULL));
@@ -62,7 +62,7 @@ static void registering(const void *)
 
         EXPECT(FANWIRE_ERR_INVALID, fanwire_region_register(context, ranges, 2, ALL, &bad));
         EXPECT(FANWIRE_ERR_INVALID,
-               fanwire_region_register(context, ranges, 1, FANWIRE_CONTIGUOUS, &bad));
+               fanwire_region_register(context, ranges, 1, FANWIRE_REGION_CONTIGUOUS, &bad));
         OK(fanwire_region_register(context, ranges, 1, ALL, &region));
         OK(fanwire_exchange(context, NULL, 0, region, handles));
         if (job_rank) {
@@ -113,10 +113,11 @@ static void contiguous(const void *)
     uint8_t *bytes;
     fanwire_status status;
 
-    EXPECT(FANWIRE_ERR_NO_MEMORY, fanwire_region_allocate(context, SIZE_MAX, FANWIRE_CONTIGUOUS,
-                                                          (void **)&bytes, &region));
-    status =
-        fanwire_region_allocate(context, HUGE, ALL | FANWIRE_CONTIGUOUS, (void **)&bytes, &region);
+    EXPECT(FANWIRE_ERR_NO_MEMORY,
+           fanwire_region_allocate(context, SIZE_MAX, FANWIRE_REGION_CONTIGUOUS, (void **)&bytes,
+                                   &region));
+    status = fanwire_region_allocate(context, HUGE, ALL | FANWIRE_REGION_CONTIGUOUS,
+                                     (void **)&bytes, &region);
     if (status) {
         EXPECT(FANWIRE_ERR_NO_MEMORY, status);
         SAYS("vm.nr_hugepages");
@@ -241,13 +242,13 @@ static void counting(const void *)
     if (job_rank) {
         OK(fanwire_put(memory.region, 0, &handles[0], 0, LENGTH, NULL, NULL));
         OK(fanwire_get(memory.region, 0, &handles[0], 0, LENGTH / 2, NULL, NULL));
-        for (; !fanwire_device_info(context, count, &info); count++) {
+        for (; !fanwire_device_query(context, count, &info); count++) {
             CHECK(!strcmp(info.transport, job_transport));
             sent += info.bytes_sent;
             received += info.bytes_received;
             direct += info.bytes_direct;
         }
-        EXPECT(FANWIRE_ERR_NOT_FOUND, fanwire_device_info(context, count, &info));
+        EXPECT(FANWIRE_ERR_NOT_FOUND, fanwire_device_query(context, count, &info));
         peer = job_peer(context, 0);
         CHECK(sent == peer.bytes_sent && received == peer.bytes_received &&
               direct == peer.bytes_direct);

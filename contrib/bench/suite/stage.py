@@ -73,8 +73,9 @@ class Stage(ExitStack):
         self.hosts, self.wire = count, 0
         if rate != "none":
             self.wire = self.iperf(1, "198.18.0.2", "--time", 1, "--omit", 1)
-        elif count == 1:  # as Fanwire chooses on loopback, where BBR halves the rate by chance
-            self.on(0, "sysctl", "net.ipv4.tcp_congestion_control=reno")
+        else:  # on a link this fast, BBR halves the rate by chance
+            for host in range(count):
+                self.on(host, "sysctl", "net.ipv4.tcp_congestion_control=reno")
 
     def on(self, host: int, *command: Word) -> str:
         return output(CLUSTER, "exec", host, *command)

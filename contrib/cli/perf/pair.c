@@ -117,7 +117,7 @@ static void on_region(struct perf_job *job, const void *data, size_t length)
 
     if (length != sizeof(struct fanwire_handle))
         events++;
-    else if (fanwire_handle_info(data, &info) ||
+    else if (fanwire_handle_query(data, &info) ||
              fanwire_get(job->region, 0, data, 0, info.length, on_done, NULL))
         on_done(NULL, &(struct fanwire_result){.status = FANWIRE_ERR_INVALID,
                                                .message = fanwire_last_error()});

@@ -199,7 +199,7 @@ static bool all_are_heard(void *user)
 
     for (uint32_t peer = 1; peer < harness->job.size && harness->reports < harness->job.size;
          peer++)
-        if (!fanwire_peer_info(harness->job.context, peer, &info) && info.status)
+        if (!fanwire_peer_query(harness->job.context, peer, &info) && info.status)
             return true;
     return harness->reports == harness->job.size;
 }

@@ -27,7 +27,7 @@ json_t *perf_carriers(const struct perf_job *job)
     struct fanwire_device_info info = {.size = sizeof(info)};
     json_t *carriers = json_object();
 
-    for (size_t i = 0; !fanwire_device_info(job->context, i, &info); i++) {
+    for (size_t i = 0; !fanwire_device_query(job->context, i, &info); i++) {
         char name[sizeof(info.transport) + sizeof(info.device)];
 
         if (!info.connections)

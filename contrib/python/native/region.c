@@ -222,7 +222,7 @@ bool to_handle(PyObject *value, struct fanwire_handle *handle, struct fanwire_ha
                             sizeof(handle->bytes), PyBytes_GET_SIZE(value));
     memcpy(handle->bytes, PyBytes_AS_STRING(value), sizeof(handle->bytes));
     info->size = sizeof(*info);
-    return check_status(fanwire_handle_info(handle, info));
+    return check_status(fanwire_handle_query(handle, info));
 }
 
 static PyObject *get_owner(PyObject *self, void *Py_UNUSED(unused))

@@ -44,8 +44,8 @@ FANWIRE_EXPORT const struct fanwire_api *fanwire_get_api(uint32_t version);
     X(remove_member) \
     X(connect) \
     X(peer_status) \
-    X(peer_info) \
-    X(device_info) \
+    X(peer_query) \
+    X(device_query) \
     X(native) \
     X(wait) \
     X(wake) \
@@ -63,7 +63,7 @@ FANWIRE_EXPORT const struct fanwire_api *fanwire_get_api(uint32_t version);
     X(region_allocate) \
     X(region_free) \
     X(region_handle) \
-    X(handle_info) \
+    X(handle_query) \
     X(put) \
     X(get) \
     X(put_notify) \
@@ -74,14 +74,14 @@ FANWIRE_EXPORT const struct fanwire_api *fanwire_get_api(uint32_t version);
     X(buffer_request) \
     X(buffer_release) \
     X(table_create) \
-    X(table_free) \
+    X(table_destroy) \
     X(table_map) \
     X(table_unmap) \
     X(table_find) \
     X(table_put) \
     X(table_get) \
     X(config_set_endpoint_handler) \
-    X(endpoint_info) \
+    X(endpoint_query) \
     X(endpoint_wait) \
     X(endpoint_import) \
     X(endpoint_disconnect) \
@@ -99,7 +99,7 @@ FANWIRE_EXPORT const struct fanwire_api *fanwire_get_api(uint32_t version);
     X(connector_accept) \
     X(connector_reject) \
     X(connector_close) \
-    X(connector_free) \
+    X(connector_destroy) \
     X(algorithm_name) \
     X(group_create) \
     X(group_destroy) \

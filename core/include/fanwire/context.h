@@ -214,8 +214,8 @@ struct fanwire_peer_info {
 };
 
 /* Fills in `info`, whose `size` the caller sets. Native writes count only at the writer. */
-FANWIRE_EXPORT fanwire_status fanwire_peer_info(fanwire_context *context, uint32_t peer,
-                                                struct fanwire_peer_info *info);
+FANWIRE_EXPORT fanwire_status fanwire_peer_query(fanwire_context *context, uint32_t peer,
+                                                 struct fanwire_peer_info *info);
 
 struct fanwire_device_info {
     size_t size;
@@ -225,8 +225,8 @@ struct fanwire_device_info {
 };
 
 /* Likewise for each device that may carry data, from 0 up. Past the last: FANWIRE_ERR_NOT_FOUND. */
-FANWIRE_EXPORT fanwire_status fanwire_device_info(fanwire_context *context, size_t index,
-                                                  struct fanwire_device_info *info);
+FANWIRE_EXPORT fanwire_status fanwire_device_query(fanwire_context *context, size_t index,
+                                                   struct fanwire_device_info *info);
 
 /*
  * Opens a device, if need be, and gives its underlying handle of a type such as "ibv_cq". The

@@ -6,7 +6,7 @@
  * used wherever a call takes a peer, from the moment that it starts to connect.
  *
  * Devices are named as for fanwire_native; NULL leaves the choice to Fanwire. No call here waits,
- * but for fanwire_endpoint_wait and fanwire_connector_next.
+ * but for fanwire_endpoint_wait, fanwire_connector_next and fanwire_connector_destroy.
  */
 #ifndef FANWIRE_ENDPOINT_H
 #define FANWIRE_ENDPOINT_H
@@ -51,8 +51,8 @@ FANWIRE_EXPORT void fanwire_config_set_endpoint_handler(fanwire_config *config,
 /* ---- Any endpoint ---------------------------------------------------------------------------- */
 
 /* Fills in `info`, whose `size` the caller sets. A change of state makes fanwire_wait ask again. */
-FANWIRE_EXPORT fanwire_status fanwire_endpoint_info(fanwire_context *context, uint32_t endpoint,
-                                                    struct fanwire_endpoint_info *info);
+FANWIRE_EXPORT fanwire_status fanwire_endpoint_query(fanwire_context *context, uint32_t endpoint,
+                                                     struct fanwire_endpoint_info *info);
 
 /* Waits until it is connected, for at most `timeout_ms` (-1: no limit), or says why it closed. */
 FANWIRE_EXPORT fanwire_status fanwire_endpoint_wait(fanwire_context *context, uint32_t endpoint,
@@ -163,7 +163,7 @@ FANWIRE_EXPORT fanwire_status fanwire_connector_reject(fanwire_connector *connec
 
 /*
  * Gives up the port and rejects the callers that wait. Its endpoints live on. After this, every
- * call but fanwire_connector_free fails with FANWIRE_ERR_STATE, a second close too.
+ * call but fanwire_connector_destroy fails with FANWIRE_ERR_STATE, a second close too.
  */
 FANWIRE_EXPORT fanwire_status fanwire_connector_close(fanwire_connector *connector);
 
@@ -171,7 +171,7 @@ FANWIRE_EXPORT fanwire_status fanwire_connector_close(fanwire_connector *connect
  * Closes it if need be, and waits for its handler unless called from a callback. fanwire_close
  * frees those that are left. NULL is ignored.
  */
-FANWIRE_EXPORT void fanwire_connector_free(fanwire_connector *connector);
+FANWIRE_EXPORT void fanwire_connector_destroy(fanwire_connector *connector);
 
 #ifdef __cplusplus
 }

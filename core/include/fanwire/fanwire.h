@@ -6,11 +6,12 @@
  * at a time.
  *
  * Callbacks. A context runs its callbacks one at a time, in order, with no lock held: on its own
- * thread or inside a call that waits or makes progress. They may call anything but fanwire_close
- * and fanwire_wait. Pointers passed to a callback last until it returns.
+ * thread or inside a call that waits or makes progress. They may call anything but fanwire_close,
+ * fanwire_wait and a drain without `done`. Pointers passed to a callback last until it returns.
  *
  * Structs that start with `size` are set to their sizeof by whoever fills them in, and zero
- * elsewhere means the default.
+ * elsewhere means the default. An older library refuses one that sets a field which it does not
+ * know.
  */
 #ifndef FANWIRE_FANWIRE_H
 #define FANWIRE_FANWIRE_H

@@ -195,7 +195,8 @@ struct fanwire_plugin {
 
     /*
      * Calls `found` for each device, usable or not, or fails with why the plugin cannot run here.
-     * `named` says whether the user asked for this transport by name.
+     * FANWIRE_ERR_INVALID is for a bad option, and fails the context. `named` says whether the user
+     * asked for this transport by name.
      */
     fanwire_status (*query)(const struct fanwire_host *host, bool named, fanwire_found_fn *found,
                             void *list);

@@ -13,8 +13,8 @@ typedef struct fanwire_region fanwire_region;
 
 enum { FANWIRE_MAX_RANGES = 1 << 20 }; /* in one list */
 
-/* Beside the rights of fanwire_region_allocate: huge pages, each physically contiguous. */
-enum { FANWIRE_CONTIGUOUS = 1 << 8 };
+/* For fanwire_region_allocate, beside the rights: huge pages, each physically contiguous. */
+enum { FANWIRE_REGION_CONTIGUOUS = 1 << 8 };
 
 /* ---- Regions --------------------------------------------------------------------------------- */
 
@@ -28,11 +28,12 @@ FANWIRE_EXPORT fanwire_status fanwire_region_register(fanwire_context *context,
                                                       unsigned rights, fanwire_region **region);
 
 /*
- * Makes a region of fresh, zeroed memory at *address, which peers on this host can map. `rights`
- * may include FANWIRE_CONTIGUOUS; if there are no huge pages to be had, that fails.
+ * Makes a region of fresh, zeroed memory at *address, which peers on this host can map. `flags`
+ * are the rights, and may include FANWIRE_REGION_CONTIGUOUS; if there are no huge pages to be had,
+ * that fails.
  */
 FANWIRE_EXPORT fanwire_status fanwire_region_allocate(fanwire_context *context, size_t length,
-                                                      unsigned rights, void **address,
+                                                      unsigned flags, void **address,
                                                       fanwire_region **region);
 
 /*
@@ -58,8 +59,8 @@ struct fanwire_handle_info {
 };
 
 /* Fills in `info`, whose `size` the caller sets. Fails if the bytes are not a handle. */
-FANWIRE_EXPORT fanwire_status fanwire_handle_info(const struct fanwire_handle *handle,
-                                                  struct fanwire_handle_info *info);
+FANWIRE_EXPORT fanwire_status fanwire_handle_query(const struct fanwire_handle *handle,
+                                                   struct fanwire_handle_info *info);
 
 /* ---- Put and get ----------------------------------------------------------------------------- */
 
@@ -152,7 +153,7 @@ typedef struct fanwire_table fanwire_table;
 
 FANWIRE_EXPORT fanwire_status fanwire_table_create(fanwire_table **table);
 /* Operations that are under way go on, as they do after fanwire_table_unmap. NULL is ignored. */
-FANWIRE_EXPORT void fanwire_table_free(fanwire_table *table);
+FANWIRE_EXPORT void fanwire_table_destroy(fanwire_table *table);
 
 /*
  * Maps regions from `address` on: end to end if `stripe` is 0, and otherwise taking `stripe` bytes
