@@ -507,14 +507,14 @@ static void from_a_later_release(const void *)
     struct {
         struct fanwire_group_params known;
         uint64_t later;
-    } params = {{.size = sizeof(params)}, 1};
+    } grown = {{.size = sizeof(grown)}, 1};
     fanwire_context *context = job_open(NULL, NULL);
     fanwire_group *group;
 
-    EXPECT(FANWIRE_ERR_UNSUPPORTED, fanwire_group_create(context, &params.known, &group));
+    EXPECT(FANWIRE_ERR_UNSUPPORTED, fanwire_group_create(context, &grown.known, &group));
     SAYS("too new");
-    params.later = 0;
-    OK(fanwire_group_create(context, &params.known, &group));
+    grown.later = 0;
+    OK(fanwire_group_create(context, &grown.known, &group));
     job_close(context);
 }
 
