@@ -4,13 +4,22 @@
 #ifdef __x86_64__
 #include <immintrin.h>
 
-enum { LINE = 64 };
+enum {
+    LINE = 64,
+    AHEAD = 2048, /* the processor's own prefetching stops at each page */
+};
 
 [[gnu::target("avx2")]] static void stream_lines(uint8_t *to, const uint8_t *from, size_t length)
 {
-    for (size_t at = 0; at < length; at += sizeof(__m256i))
-        _mm256_stream_si256((__m256i *)(to + at),
-                            _mm256_loadu_si256((const __m256i_u *)(from + at)));
+    for (size_t at = 0; at < length; at += LINE) {
+        __m256i low = _mm256_loadu_si256((const __m256i_u *)(from + at));
+        __m256i high = _mm256_loadu_si256((const __m256i_u *)(from + at) + 1);
+
+        if (at + AHEAD < length)
+            __builtin_prefetch(from + at + AHEAD);
+        _mm256_stream_si256((__m256i *)(to + at), low);
+        _mm256_stream_si256((__m256i *)(to + at) + 1, high);
+    }
     _mm_sfence();
 }
 #endif

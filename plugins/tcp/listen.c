@@ -69,6 +69,12 @@ static size_t keep_allowed(struct tcp_interface *list, size_t count, const char 
     return 0;
 }
 
+static bool is_wildcard(const union tcp_address *address)
+{
+    return address->any.sa_family == AF_INET ? !address->v4.sin_addr.s_addr
+                                             : IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr);
+}
+
 /*
  * A job that is given loopback addresses stays on loopback. Any other listens on every interface,
  * since a host's own name often resolves to an address that nobody else uses for it.
@@ -84,17 +90,23 @@ fanwire_status tcp_listen(struct fanwire_worker *worker, const struct fanwire_li
     uint16_t port = 0;
     size_t count, used = 0;
     fanwire_status status;
+    bool is_literal;
 
     if (worker->listener >= 0)
         return host->fail(host, FANWIRE_ERR_INVALID, "the worker is already listening");
     if ((hint && (status = tcp_address_split(host, hint, name, &port))) ||
         (status = tcp_interfaces(host, list, &count)))
         return status;
-    if (hint && tcp_address_literal(name, &literal) && tcp_address_is_loopback(&literal)) {
+    is_literal = hint && tcp_address_literal(name, &literal);
+    if (is_literal && tcp_address_is_loopback(&literal)) {
         list[0].address = literal;
         count = 1;
     } else if (!(count = keep_allowed(list, count, where->devices))) {
         return host->fail(host, FANWIRE_ERR_UNSUPPORTED, "no allowed interface is up");
+    } else if (is_literal && where->address && list[0].loopback && !is_wildcard(&literal)) {
+        return host->fail(host, FANWIRE_ERR_INVALID,
+                          "nobody could reach %s: only loopback is up and in FANWIRE_DEVICES",
+                          hint);
     }
 
     if (tcp_address_is_loopback(&list[0].address))

@@ -122,6 +122,12 @@ test_a_value_that_only_its_plugin_can_judge_is_an_error_too() {
     says 'FANWIRE_IBVERBS_TRAFFIC_CLASS is 300; expected 0 to 255'
 }
 
+test_an_address_that_the_allowed_devices_rule_out_is_an_error() {
+    FANWIRE_ROOT=198.18.0.1:7000 FANWIRE_RANK=0 FANWIRE_SIZE=2 FANWIRE_KEY=the-key-of-this-job \
+        fails_with 1 fanwire perf mcast
+    says 'nobody could reach 198.18.0.1:7000'
+}
+
 test_a_misspelt_variable_gets_the_nearest_name() {
     FANWIRE_TRANSPORT=tcp FANWIRE_BLOCKSIZE=1k succeeds fanwire perf mcast -s 1
     says 'FANWIRE_TRANSPORT is not an option; did you mean FANWIRE_TRANSPORTS\?'

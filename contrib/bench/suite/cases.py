@@ -17,6 +17,7 @@ from .stage import CLUSTER, TOP, Stage, output
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 Measures = dict[str, Callable[[], float]]
+LOOPBACK = "FANWIRE_ROOT=127.0.0.1:7000"
 FANWIRE = {"Fanwire": perf()}
 
 
@@ -120,7 +121,7 @@ def in_trouble(stage: Stage, results: Results) -> None:
 
 def in_pairs(stage: Stage, results: Results) -> None:
     def ours(transport: str, task: Task, *options: str) -> float:
-        runner = perf(f"FANWIRE_TRANSPORTS={transport}", "FANWIRE_DEVICES=lo", options=options)
+        runner = perf(f"FANWIRE_TRANSPORTS={transport}", LOOPBACK, options=options)
         return runner(stage, task)[0]["median_seconds"]
 
     def ucx(current: bool, transport: str, task: Task) -> float:
@@ -174,7 +175,7 @@ def through_plugins(stage: Stage, results: Results) -> None:
     ]:
         if not stage.wants(f"{library}/{device}"):
             continue
-        settings = [f"FANWIRE_TRANSPORTS={library}", f"FANWIRE_DEVICES={device},lo"]
+        settings = [f"FANWIRE_TRANSPORTS={library}", f"FANWIRE_DEVICES={device},lo", LOOPBACK]
         settings += [f"FI_PROVIDER={provider.replace('tcp', 'tcp,ofi_rxm')}"]
         program = stage.build / f"contrib/bench/direct_{library}"
         for line in stage.job([0, 0], "env", *settings, program, provider, theirs).splitlines():

@@ -58,6 +58,7 @@ class Stage(ExitStack):
             CLUSTER=f"bench{os.getpid()}",
             PATH=f"{next(root.rglob('bin/fanwire')).parent}:{os.environ['PATH']}",
             LD_LIBRARY_PATH=str(self.libdir),
+            FANWIRE_START_TIMEOUT="20s",
             UCX_LOG_LEVEL="error",
         )
         return self
