@@ -1,5 +1,12 @@
-/* A copy that does not first read its destination into the cache, nor leave it there. */
-#include "region.h"
+#include "copy.h"
+
+#include <stdint.h>
+#include <string.h>
+
+enum {
+    SHORT_COPY = 4096,
+    LONG_RUN = 4 << 20, /* by now its start has left a processor's own cache */
+};
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -38,4 +45,21 @@ void fw_copy_past_cache(void *to, const void *from, size_t length)
     }
 #endif
     memcpy((uint8_t *)to + done, (const uint8_t *)from + done, length - done);
+}
+
+void *fw_copy_arrival(void *to, const void *from, size_t length)
+{
+    static thread_local struct {
+        const void *end;
+        size_t length;
+    } run;
+
+    if (length < SHORT_COPY)
+        return memcpy(to, from, length);
+    run.length = ((uintptr_t)to - (uintptr_t)run.end <= SHORT_COPY ? run.length : 0) + length;
+    run.end = (uint8_t *)to + length;
+    if (run.length <= LONG_RUN)
+        return memcpy(to, from, length);
+    fw_copy_past_cache(to, from, length);
+    return to;
 }

@@ -1,5 +1,6 @@
 /* What the core does for a plugin. */
 #include "catalog.h"
+#include "copy.h"
 
 static const struct fw_transport *transport_of(const struct fanwire_host *host)
 {
@@ -68,5 +69,6 @@ void fw_host_init(struct fw_host *host, const struct fw_transport *transport)
         .text = host_text,
         .number = host_number,
         .random = host_random,
+        .copy = fw_copy_arrival,
     };
 }

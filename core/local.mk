@@ -18,7 +18,7 @@ core_libcore_la_CPPFLAGS = $(AM_CPPFLAGS) $(PMIX_CPPFLAGS) $(SODIUM_CFLAGS) $(HW
 core_libcore_la_LIBADD = $(SODIUM_LIBS) $(HWLOC_LIBS)
 core_libcore_la_SOURCES = core/access.c core/base.c core/base.h core/bell.c core/bell.h \
 	core/catalog.c core/catalog.h core/channel.c core/component.h core/config.c core/config.h \
-	core/context.c core/context.h core/copy.c core/emulate.c core/env.c core/env.h core/hold.c \
+	core/context.c core/context.h core/copy.c core/copy.h core/emulate.c core/env.c core/env.h core/hold.c \
 	core/host.c core/inbox.c core/inbox.h core/inspect.c core/keys.c core/lane.h core/link.c \
 	core/loader.c core/locality.c core/locality.h core/message.c core/options.c core/peer.c \
 	core/peer.h core/progress.c core/region.c core/region.h core/route.c core/stripe.c \

@@ -1,4 +1,5 @@
 /* Regions: their names, their memory and their registrations. */
+#include "copy.h"
 #include "transfer.h"
 
 enum {

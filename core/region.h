@@ -138,7 +138,4 @@ void fw_holds_pass(struct fw_lane *lane);
 void fw_holds_end(struct fw_lane *lane);
 void fw_holds_revoke(const fanwire_region *region);
 
-/* copy.c */
-void fw_copy_past_cache(void *to, const void *from, size_t length);
-
 #endif

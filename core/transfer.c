@@ -1,6 +1,7 @@
 /* Chooses how each transfer moves, and issues the direct kinds. */
 #include "transfer.h"
 #include "component.h"
+#include "copy.h"
 
 /* A mapped copy of this size would only sweep the cache, and fetch lines that it overwrites. */
 enum { PAST_CACHE = 16 << 20 };

@@ -188,7 +188,7 @@ static void place(const struct fanwire_ep *ep, const struct fanwire_frame *frame
         void *to = host->place(host, ep->user, frame, done, &length);
 
         if (to)
-            memcpy(to, payload + done, length);
+            host->copy(to, payload + done, length);
         done += length;
     }
 }

@@ -75,7 +75,7 @@ static void deliver(struct fanwire_ep *ep, const struct fanwire_frame *frame,
         void *to = host->place(host, ep->user, frame, offset, &length);
 
         if (to)
-            memcpy(to, payload + offset, length);
+            host->copy(to, payload + offset, length);
     }
 }
 

@@ -37,12 +37,17 @@ bool tcp_address_is_loopback(const union tcp_address *address)
 
 /*
  * There is no congestion on loopback, but BBR, where it is the default, paces even there and halves
- * the rate. It must be replaced before the handshake, and any process may choose Reno.
+ * the rate. It must be replaced before the handshake, and any process may choose Reno. Nor is there
+ * a delay to fill, and a short queue stays in the cache.
  */
 void tcp_address_tune(const union tcp_address *address, int fd)
 {
-    if (tcp_address_is_loopback(address))
-        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
+    int queue = 256 << 10;
+
+    if (!tcp_address_is_loopback(address))
+        return;
+    setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
+    setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &queue, sizeof(queue));
 }
 
 void tcp_address_format(const union tcp_address *address, char text[TCP_ADDRESS_TEXT])

@@ -29,7 +29,7 @@ static void place(struct fanwire_ep *ep, const struct fanwire_frame *frame, cons
         void *to = host->place(host, ep->user, frame, offset, &length);
 
         if (to)
-            memcpy(to, payload + offset, length);
+            host->copy(to, payload + offset, length);
     }
 }
 

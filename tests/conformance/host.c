@@ -84,6 +84,7 @@ const struct fanwire_host host = {
     .random = host_random,
     .place = place,
     .hold = hold,
+    .copy = memcpy,
 };
 
 static bool is_in(const char *directory, size_t length, const char *name)

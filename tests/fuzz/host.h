@@ -40,7 +40,10 @@ static void drop_payload(void)
 }
 
 /* An endpoint's `user` points to its device's max_payload. */
-static const struct fanwire_host fuzz_host = {
-    .size = sizeof(fuzz_host), .fail = host_fail, .random = host_random, .place = host_place};
+static const struct fanwire_host fuzz_host = {.size = sizeof(fuzz_host),
+                                              .fail = host_fail,
+                                              .random = host_random,
+                                              .place = host_place,
+                                              .copy = memcpy};
 
 #endif

@@ -44,7 +44,8 @@ static const struct fanwire_host host = {.size = sizeof(host),
                                          .fail = pass_on,
                                          .random = fill,
                                          .place = place,
-                                         .hold = hold_two_in_three};
+                                         .hold = hold_two_in_three,
+                                         .copy = memcpy};
 
 static void await(enum fanwire_event_kind kind, unsigned count)
 {

@@ -80,7 +80,7 @@ static void *hold(const struct fanwire_host *, void *, const struct fanwire_fram
 
 static int set_up(void **)
 {
-    static const struct fanwire_host host = {.place = place, .hold = hold};
+    static const struct fanwire_host host = {.place = place, .hold = hold, .copy = memcpy};
 
     ucx = (struct ucx_library){.ucp_worker_set_am_recv_handler = set_handler,
                                .ucp_am_recv_data_nbx = fetch,

@@ -151,6 +151,10 @@ struct fanwire_host {
      */
     void *(*hold)(const struct fanwire_host *host, void *user, const struct fanwire_frame *frame,
                   uint64_t index);
+
+    /* For payloads that go to a place: memcpy, but faster where they add up to more than a cache.
+     */
+    void *(*copy)(void *to, const void *from, size_t length);
 };
 
 enum fanwire_memory_kind {
