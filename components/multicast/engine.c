@@ -61,7 +61,8 @@ struct fw_plan fw_engine_plan(const struct fw_stream *stream, const struct fw_ob
     struct fw_plan wish = {params->algorithm,
                            object->blocks ? object->plan.block_size : params->block_size, 0};
     struct fw_load load = {length, stream->volume - length, stream->layout.circles[top].count,
-                           top == FW_BETWEEN_HOSTS && stream->layout.largest_host > 1};
+                           top == FW_BETWEEN_HOSTS && stream->layout.largest_host > 1,
+                           top == FW_WITHIN_HOST && stream->layout.ring};
     struct fw_link_cost cost = {fw_engine_rate(stream), 1e-6, 1e-6, 1};
 
     if (peer && peer->lanes[0]->link.route.worker) {

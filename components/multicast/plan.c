@@ -124,7 +124,8 @@ struct fw_plan fw_plan_choose(const struct fw_plan *wish, const struct fw_load *
                               const struct fw_link_cost *cost)
 {
     /* Blocks wait for word that the receiver is ready; in that time these bytes would be there. */
-    double cheap = fmin(cost->rate * (cost->overhead + cost->latency), FW_MAX_INLINE);
+    double cheap =
+        fmin(cost->rate * (cost->overhead + cost->latency), load->ring_only ? PAGE : FW_MAX_INLINE);
     struct fw_plan binomial, chain;
 
     if (load->length <= FW_MIN_BLOCK ||

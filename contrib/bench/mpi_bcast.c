@@ -8,6 +8,9 @@
  *   stream   COUNT of them, back to back
  *   all      each rank has a part, which all the others get: MPI_Allgather
  *   comms    makes COUNT communicators, broadcasts on each, and frees them
+ *
+ * With BESIDE=1 each run is paired with one through PMPI_Bcast, which passes a preloaded library
+ * by.
  */
 #include <mpi.h>
 #include <stdio.h>
@@ -22,6 +25,7 @@ enum { MAX_RUNS = 1000, MAX_COMMUNICATORS = 1000 };
 
 static unsigned char *buffer;
 static int rank, size, count;
+static typeof(MPI_Bcast) *bcast = MPI_Bcast;
 
 static double cpu_now(void)
 {
@@ -36,7 +40,7 @@ static int compare(const void *a, const void *b)
 static void stream(int length)
 {
     for (int i = 0; i < count; i++)
-        MPI_Bcast(buffer, length, MPI_BYTE, 0, MPI_COMM_WORLD);
+        bcast(buffer, length, MPI_BYTE, 0, MPI_COMM_WORLD);
 }
 
 static void all(int length)
@@ -50,7 +54,7 @@ static void comms(int length)
 
     for (int i = 0; i < count; i++) {
         MPI_Comm_dup(MPI_COMM_WORLD, &copies[i]);
-        MPI_Bcast(buffer, length, MPI_BYTE, 0, copies[i]);
+        bcast(buffer, length, MPI_BYTE, 0, copies[i]);
     }
     for (int i = 0; i < count; i++)
         MPI_Comm_free(&copies[i]);
@@ -77,20 +81,39 @@ static double run(void (*test)(int), int length, double *cpu)
     return seconds;
 }
 
+static double median(double *values, int length)
+{
+    qsort(values, length, sizeof(*values), compare);
+    return (values[length / 2] + values[(length - 1) / 2]) / 2;
+}
+
+static double run_without(void (*test)(int), int length)
+{
+    double seconds, cpu = 0;
+
+    bcast = PMPI_Bcast;
+    seconds = run(test, length, &cpu);
+    bcast = MPI_Bcast;
+    return seconds;
+}
+
 static void measure(void (*test)(int), int length, int most_runs)
 {
-    double times[MAX_RUNS], cpu = 0, first = run(test, length, &cpu), spent = 0;
+    double times[MAX_RUNS], shares[MAX_RUNS] = {}, cpu = 0, spent = 0;
+    double first = run(test, length, &cpu), seconds;
     int runs = 0;
 
-    for (cpu = 0; runs < most_runs && spent < ENOUGH_SECONDS; runs++)
+    for (cpu = 0; runs < most_runs && spent < ENOUGH_SECONDS; runs++) {
         spent += times[runs] = run(test, length, &cpu);
+        if (getenv("BESIDE"))
+            shares[runs] = run_without(test, length) / times[runs];
+    }
     MPI_Allreduce(MPI_IN_PLACE, &cpu, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
-    qsort(times, runs, sizeof(*times), compare);
+    seconds = median(times, runs) / count;
     if (!rank)
-        printf(
-            "{\"bytes\": %d, \"median_seconds\": %g, \"first_seconds\": %g, \"cpu_seconds\": %g}",
-            length, (times[runs / 2] + times[(runs - 1) / 2]) / 2 / count, first / count,
-            cpu / runs / count);
+        printf("{\"bytes\": %d, \"median_seconds\": %g, \"first_seconds\": %g, "
+               "\"cpu_seconds\": %g, \"beside_seconds\": %g}",
+               length, seconds, first / count, cpu / runs / count, seconds * median(shares, runs));
 }
 
 static int number(const char *text, long most)

@@ -2,10 +2,20 @@
 #include "bcast.h"
 
 #include <fanwire/types.h>
+#include <stdatomic.h>
 #include <stdckdint.h>
 #include <stdlib.h>
 
 static int state_key = MPI_KEYVAL_INVALID;
+
+/* Asking MPI about a communicator takes a tenth as long as the shortest broadcast that we time. */
+static atomic_ulong freed_states;
+static thread_local struct {
+    MPI_Comm comm;
+    struct bcast_state *state;
+    int size;
+    unsigned long freed_states; /* by then: a handle may have been used again since */
+} recent;
 
 int host_bcast(const struct call *call)
 {
@@ -57,12 +67,14 @@ int host_world_min(int64_t *values, int count)
 
 static int on_comm_free(MPI_Comm, int, void *state, void *)
 {
+    freed_states++;
     bcast_free(state);
     return MPI_SUCCESS;
 }
 
 static int on_finalize(MPI_Comm, int, void *, void *)
 {
+    freed_states++;
     bcast_finish();
     return PMPI_Comm_free_keyval(&state_key);
 }
@@ -110,10 +122,15 @@ static bool is_ours(const struct call *call)
     struct bcast_state *state = NULL;
     int error, found;
 
+    if (recent.state && recent.comm == call->comm && recent.freed_states == freed_states &&
+        call->buffer != MPI_IN_PLACE && call->root >= 0 && call->root < recent.size)
+        return bcast(&(struct bcast_state *){recent.state}, call, length);
     if (!is_ours(call))
         return host_bcast(call);
     if ((error = PMPI_Comm_get_attr(call->comm, state_key, &state, &found)))
         return error;
+    recent = (typeof(recent)){call->comm, found ? state : NULL, 0, freed_states};
+    PMPI_Comm_size(call->comm, &recent.size);
     error = bcast(&state, call, length);
     if (state && !found) {
         int kept = PMPI_Comm_set_attr(call->comm, state_key, state);
@@ -123,13 +140,26 @@ static bool is_ours(const struct call *call)
     return error;
 }
 
-/* Whether the call needs a closer look. If so, stores its packed length. */
-static inline bool stands_out(MPI_Count count, MPI_Datatype type, uint64_t *length)
+/* Returns -1 if it is not a datatype. Asking MPI would slow the shortest broadcasts by 7%. */
+static inline MPI_Count size_of(MPI_Datatype type)
 {
     MPI_Count size;
 
-    return count >= 0 && type != MPI_DATATYPE_NULL && type && !PMPI_Type_size_x(type, &size) &&
-           size >= 0 && !ckd_mul(length, count, size) && !bcast_passes(*length);
+    if (type == MPI_BYTE || type == MPI_CHAR)
+        return 1;
+    if (type == MPI_INT)
+        return sizeof(int);
+    if (type == MPI_DOUBLE)
+        return sizeof(double);
+    return type != MPI_DATATYPE_NULL && type && !PMPI_Type_size_x(type, &size) ? size : -1;
+}
+
+/* Whether the call needs a closer look. If so, stores its packed length. */
+static inline bool stands_out(MPI_Count count, MPI_Datatype type, uint64_t *length)
+{
+    MPI_Count size = size_of(type);
+
+    return count >= 0 && size >= 0 && !ckd_mul(length, count, size) && !bcast_passes(*length);
 }
 
 FANWIRE_EXPORT int MPI_Bcast(void *buffer, int count, MPI_Datatype type, int root, MPI_Comm comm)

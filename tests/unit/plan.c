@@ -50,7 +50,7 @@ static void auto_follows_the_group_and_the_link(void **)
 static void a_stream_is_planned_as_one(void **)
 {
     struct fw_plan plan =
-        fw_plan_choose(&anything, &(struct fw_load){MIB, 127 * MIB, 24, 0}, &slow);
+        fw_plan_choose(&anything, &(struct fw_load){MIB, 127 * MIB, 24, 0, false}, &slow);
 
     assert_int_equal(choose(MIB, 24, &slow).algorithm, FANWIRE_ALGORITHM_BINOMIAL);
     assert_int_equal(plan.algorithm, FANWIRE_ALGORITHM_CHAIN);
@@ -83,11 +83,11 @@ static void every_plan_is_valid_and_honours_the_wish(void **)
                                0};
         struct fw_link_cost cost = {(double)(1 + (unit_random(&seed) >> i % 40)),
                                     1e-6 * (1 + i % 999), 1e-7 * (i % 100003), 1 + i % 3};
-        struct fw_plan plan =
-            fw_plan_choose(&wish,
-                           &(struct fw_load){length, i % 3 * length,
-                                             1 + unit_random(&seed) % FANWIRE_MAX_MEMBERS, i % 2},
-                           &cost);
+        struct fw_plan plan = fw_plan_choose(
+            &wish,
+            &(struct fw_load){length, i % 3 * length, 1 + unit_random(&seed) % FANWIRE_MAX_MEMBERS,
+                              i % 2, i % 5 == 0},
+            &cost);
 
         assert_true(fw_plan_is_valid(&plan, length));
         if (plan.block_size && wish.algorithm)

@@ -302,23 +302,27 @@ def patterns(stage: Stage, results: Results) -> None:
 
 
 def inside_mpi(stage: Stage, results: Results) -> None:
-    """That no size is slower with Fanwire loaded."""
-    runners = {"Open MPI 4": Mpi("openmpi"), "MPICH 4": Mpi("mpich")} | THROUGH_MPI
-    for hosts, rate, ranks in (1, "none", 2), (4, "1gbit", 4):
+    """Launches differ by more than is to be shown, so each takes turns with and without Fanwire."""
+
+    def compare(case: str, task: Task) -> None:
+        for name, way in ("Open MPI 4", "pmpi_openmpi"), ("MPICH 4", "pmpi_mpich"):
+            for result in Mpi(way, settings=["BESIDE=1"])(stage, task):
+                place = "mpi", f"{case}, {in_units(result['bytes'])}"
+                results.compare({
+                    name: {place: result["beside_seconds"]}.copy,
+                    f"{name} with Fanwire": {place: result["median_seconds"]}.copy,
+                })
+
+    for hosts, rate, ranks, scale in (1, "none", 2, 100), (4, "1gbit", 4, 1):
         if not stage.wants(case := network(hosts, rate, ranks)):
             continue
         stage.make_hosts(hosts, rate)
-        places, scale = [rank % hosts for rank in range(ranks)], 100 if hosts == 1 else 1
-        tasks = [
-            (case, Task("stream", places, [1, 1009], 9, 200 * scale)),
-            (case, Task("stream", places, [20_011, 150_001], 9, 4 * scale)),
-            (case, Task("stream", places, [1_000_003], 9, scale // 4 + 1)),
-        ]
+        places = [rank % hosts for rank in range(ranks)]
+        compare(case, Task("stream", places, [1, 1009], 301, 20 * scale))
+        compare(case, Task("stream", places, [20_011, 150_001], 301, scale + 3))
+        compare(case, Task("stream", places, [1_000_003, 10_000_019], 101, scale // 20 + 1))
         if hosts == 1:
-            tasks.append((f"{case}, 1,000 communicators", Task("comms", places, [1, MIB], 3, 1000)))
-        for row, task in tasks:
-            contenders = broadcasts(stage, task, row, runners, median="mpi")
-            results.compare({name: it for name, it in contenders.items() if name != "Limit"}, 5)
+            compare(f"{case}, 1,000 communicators", Task("comms", places, [1, MIB], 31, 1000))
 
 
 def from_python(stage: Stage, results: Results) -> None:

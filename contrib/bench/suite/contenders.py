@@ -102,12 +102,13 @@ PIPELINE = [
     for setting in ("use_dynamic_rules=1", "bcast_algorithm=3", "bcast_algorithm_segmentsize=32768")
 ]
 UCC = ["OMPI_MCA_coll_ucc_enable=1", "OMPI_MCA_coll_ucc_priority=100", "UCX_TLS=tcp,self"]
-
-
-def mpich_chain(call: str, algorithm: str) -> list[str]:
-    settings = f"INTRA_ALGORITHM={algorithm}", "TREE_KVAL=1", "TREE_PIPELINE_CHUNK_SIZE=32768"
-    return ["MPIR_CVAR_DEVICE_COLLECTIVES=none", *(f"MPIR_CVAR_{call}_{it}" for it in settings)]
-
+MPICH_CHAIN = [
+    f"MPIR_CVAR_BCAST_{setting}"
+    for setting in ("INTRA_ALGORITHM=pipelined_tree", "TREE_KVAL=1", "TREE_PIPELINE_CHUNK_SIZE=32768")
+]
+# Its pipelines are slower than what it does as shipped.
+MPICH_4_BEST = "MPIR_CVAR_BCAST_INTRA_ALGORITHM=scatter_ring_allgather"
+OWN_CHOICE = "MPIR_CVAR_DEVICE_COLLECTIVES=none"
 
 SHIPPED: dict[str, Runner] = {
     "Open MPI 4": Mpi("openmpi"),
@@ -118,11 +119,8 @@ SHIPPED: dict[str, Runner] = {
 TUNED: dict[str, Runner] = {
     "Open MPI 4, tuned": Mpi("openmpi").tuned(*PIPELINE),
     "Open MPI 5, tuned": Mpi("openmpi", True).tuned(*PIPELINE),
-    "MPICH 4, tuned": Mpi("mpich").tuned(
-        "MPIR_CVAR_BCAST_INTRA_ALGORITHM=nb", *mpich_chain("IBCAST", "tsp_ring"),
-        "MPIR_CVAR_IBCAST_RING_CHUNK_SIZE=32768"
-    ),
-    "MPICH 5, tuned": Mpi("mpich", True).tuned(*mpich_chain("BCAST", "pipelined_tree")),
+    "MPICH 4, tuned": Mpi("mpich").tuned(OWN_CHOICE, MPICH_4_BEST),
+    "MPICH 5, tuned": Mpi("mpich", True).tuned(OWN_CHOICE, *MPICH_CHAIN),
 }
 WITH_UCC: dict[str, Runner] = {"UCC": Mpi("openmpi", True).tuned(*UCC)}
 THROUGH_MPI: dict[str, Runner] = {

@@ -39,6 +39,8 @@ def in_full(results: Results, table: str) -> str:
         times = results.medians(table, row)
         if name not in times:
             return str(rows[row].get(name, ""))
+        if (alone := name.removesuffix(" with Fanwire")) != name:
+            return f"{times[name] / times[alone]:.2f}"
         if unit in times and name != unit:
             return f"{times[name] / times[unit]:.{3 if unit == 'Limit' else 2}f}"
         return duration(times[name])
