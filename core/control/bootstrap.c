@@ -259,6 +259,11 @@ static fanwire_status meet_at_first_host(struct fw_control *control)
     char name[sizeof(launcher->job) + 64], root[FW_MAX_ADDRESSES];
     fanwire_status status;
 
+    if (launcher->astray)
+        return fw_fail(FANWIRE_ERR_UNSUPPORTED,
+                       "the others look for rank 0 on the step's first node, %s; for this order of "
+                       "tasks use --mpi=pmix or --mpi=pmi2, or set FANWIRE_ROOT",
+                       launcher->host);
     snprintf(name, sizeof(name), "%ju %u %s", (uintmax_t)control->job, fw_launcher_next_round(),
              launcher->job);
     control->job = fw_hash64(name, strlen(name));

@@ -89,21 +89,46 @@ static fanwire_status read_pmi(struct fw_launcher *launcher)
     return read_place(launcher, "PMI_RANK", "PMI_SIZE");
 }
 
+/* Returns how much of a process's file in /proc it has read, with a zero behind that. */
+static size_t read_proc(const char *pid, const char *name, char text[PATH_MAX])
+{
+    size_t length = 0;
+    uint64_t number;
+    FILE *file;
+
+    if (fw_parse_number(pid, &number)) {
+        snprintf(text, PATH_MAX, "/proc/%ju/%s", (uintmax_t)number, name);
+        if ((file = fopen(text, "re"))) {
+            length = fread(text, 1, PATH_MAX - 1, file);
+            fclose(file);
+        }
+    }
+    text[length] = '\0';
+    return length;
+}
+
+/* A batch job has the variables of the step that submitted it. Its parent's title tells. */
+static bool task_is_a_batch_script(void)
+{
+    char text[PATH_MAX], parent[16];
+    const char *line;
+
+    read_proc(text_of("SLURM_TASK_PID"), "status", text);
+    if (!(line = strstr(text, "\nPPid:")) || sscanf(line, " PPid: %15s", parent) != 1)
+        return false;
+    read_proc(parent, "cmdline", text);
+    return strstr(text, ".batch]");
+}
+
 /* Whether the task is a shell on a terminal, as from `srun --pty bash`: no script and no -c. */
 static bool task_is_a_shell(void)
 {
-    char path[64], words[PATH_MAX] = "";
+    char words[PATH_MAX];
     size_t length, first;
-    uint64_t pid;
-    FILE *file;
 
-    if (!variable("SLURM_PTY_PORT") || !fw_parse_number(text_of("SLURM_TASK_PID"), &pid))
+    if (!variable("SLURM_PTY_PORT"))
         return false;
-    snprintf(path, sizeof(path), "/proc/%ju/cmdline", (uintmax_t)pid);
-    if (!(file = fopen(path, "re")))
-        return false;
-    length = fread(words, 1, sizeof(words) - 1, file);
-    fclose(file);
+    length = read_proc(text_of("SLURM_TASK_PID"), "cmdline", words);
     first = strlen(words);
     for (size_t at = first + 1; at < length; at += strlen(words + at) + 1)
         if (words[at] != '-')
@@ -117,7 +142,7 @@ static bool is_slurm(void)
     uint64_t step;
 
     return fw_parse_number(text_of("SLURM_STEP_ID"), &step) && step < SLURM_SPECIAL_STEPS &&
-           variable("SLURM_STEP_NUM_TASKS") && !task_is_a_shell();
+           variable("SLURM_STEP_NUM_TASKS") && !task_is_a_shell() && !task_is_a_batch_script();
 }
 
 static fanwire_status read_slurm_place(struct fw_launcher *launcher)
@@ -136,6 +161,8 @@ static fanwire_status read_slurm(struct fw_launcher *launcher)
     if ((status = fw_first_node(text_of("SLURM_STEP_NODELIST"), launcher->host)))
         return fw_fail(status, "SLURM_STEP_NODELIST: %s", fanwire_last_error());
     launcher->one_host = nodes == 1;
+    launcher->astray = !launcher->rank && variable("SLURMD_NODENAME") &&
+                       strcmp(text_of("SLURMD_NODENAME"), launcher->host) != 0;
     snprintf(launcher->job, sizeof(launcher->job), "slurm %s.%s %s", text_of("SLURM_JOB_ID"),
              text_of("SLURM_STEP_ID"), text_of("SLURM_CLUSTER_NAME"));
     return FANWIRE_OK;

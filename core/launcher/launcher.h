@@ -44,6 +44,7 @@ struct fw_launcher {
     char host[FW_MAX_HOST_NAME];
     char job[256];
     bool one_host;
+    bool astray; /* this is rank 0, but on another host than that */
 };
 
 /* Reads the environment and contacts nobody. Without a launcher, the kind is FW_LAUNCHER_NONE. */

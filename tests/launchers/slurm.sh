@@ -19,11 +19,16 @@ test_cast_with_no_mpi_plugin() {
     casts 8 "${srun[@]}" --mpi=none -N3 -n8 --distribution=cyclic
     casts 4 "${srun[@]}" --mpi=none -w 'host[0,2]' -N2 -n4
     casts 4 "${srun[@]}" --mpi=none -w 'host[1-2]' -N2 -n4
-    casts 3 "${srun[@]}" --mpi=none -w host2,host0,host1 -n3 --distribution=arbitrary
+    casts 3 "${srun[@]}" --mpi=none -w host0,host2,host1 -n3 --distribution=arbitrary
+    ! "${srun[@]}" --mpi=none -w host2,host0 -n2 --distribution=arbitrary --kill-on-bad-exit "$rank" open send >out 2>&1 ||
+        fail "rank 0 was found on the second node"
+    says "look for rank 0 on the step's first node, host0"
 }
 
 test_heterogeneous_steps() {
-    for mpi in none pmi2 pmix; do
+    succeeds "${srun[@]}" --mpi=none -w host0 -n1 "$rank" open send : -w 'host[1-2]' -N2 -n3 "$rank" open send
+    done_by 4
+    for mpi in pmi2 pmix; do
         succeeds "${srun[@]}" --mpi=$mpi -w host2 -n1 "$rank" open send : -w 'host[0-1]' -N2 -n3 "$rank" open send
         done_by 4
     done
@@ -37,12 +42,13 @@ test_steps_at_once_and_programs_in_turn() {
     done_by 3 {0,1,2}{,,,,,,}
 }
 
+# Between hosts MPICH 4.0 may hang in MPI_Finalize, with or without Fanwire.
 test_beside_mpi() {
     succeeds "${srun[@]}" --mpi=pmix -N2 "${leaky[@]}" "$rank" mpi=libmpi.so.40 open send mpi_barrier mpi_finalize
     done_by 2
-    succeeds "${srun[@]}" --mpi=pmi2 -N2 "${leaky[@]}" "$rank" mpi=libmpich.so.12 open send mpi_barrier mpi_finalize
+    succeeds "${srun[@]}" --mpi=pmi2 -N1 -n2 "${leaky[@]}" "$rank" mpi=libmpich.so.12 open send mpi_barrier mpi_finalize
     done_by 2
-    succeeds "${srun[@]}" --mpi=pmi2 -N2 "${leaky[@]}" LD_PRELOAD=libmpich.so.12 \
+    succeeds "${srun[@]}" --mpi=pmi2 -N1 -n2 "${leaky[@]}" LD_PRELOAD=libmpich.so.12 \
         ASAN_OPTIONS=detect_leaks=0:verify_asan_link_order=0 "$rank" open mpi=libmpich.so.12 send mpi_finalize
     done_by 2
 }
