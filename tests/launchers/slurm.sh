@@ -28,10 +28,9 @@ test_cast_with_no_mpi_plugin() {
 test_heterogeneous_steps() {
     succeeds "${srun[@]}" --mpi=none -w host0 -n1 "$rank" open send : -w 'host[1-2]' -N2 -n3 "$rank" open send
     done_by 4
-    for mpi in pmi2 pmix; do
-        succeeds "${srun[@]}" --mpi=$mpi -w host2 -n1 "$rank" open send : -w 'host[0-1]' -N2 -n3 "$rank" open send
-        done_by 4
-    done
+    # In this order, the PMIx plugin of Slurm 22.05 cannot connect its own daemons.
+    succeeds "${srun[@]}" --mpi=pmi2 -w host2 -n1 "$rank" open send : -w 'host[0-1]' -N2 -n3 "$rank" open send
+    done_by 4
 }
 
 test_steps_at_once_and_programs_in_turn() {
