@@ -261,6 +261,10 @@ static void tell_caller_of_stop(struct fw_stream *stream)
     if (fault->status == FANWIRE_ERR_PEER_LEFT &&
         !(stream->finished < stream->next && group->fault.status))
         return;
+    /* It has died on its way out, after the root has taken its goodbye. */
+    if (suspect && suspect->state == FANWIRE_MEMBER_LEFT && suspect->nonce == stream->nonce &&
+        !group->fault.status)
+        return;
     if (fault->suspect == stream->sender && stream->nonce)
         fw_news_of_failure(group, fault, stream->nonce);
     else if (!fw_idmap_find(&group->mourned, fault->suspect)) /* its successor may be seated */
