@@ -8,7 +8,8 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum { PROGRESS_MS = 1, REASON_SIZE = 512 };
+/* MPI is let make progress this often; less so once bytes flow, since each wake-up costs them. */
+enum { PROGRESS_MS = 1, FLOWING_PROGRESS_MS = 4, REASON_SIZE = 512 };
 
 /* A sender waits for everyone, so it has at most one object announced. */
 struct offer {
@@ -20,7 +21,8 @@ struct offer {
 struct transfer {
     int root;
     struct iovec range;
-    bool begun, over;
+    atomic_bool begun;
+    bool over;
     int error;
     char reason[REASON_SIZE];
 };
@@ -107,8 +109,14 @@ static bool advance(void *user)
 
 static void run(struct carrier *carrier, struct transfer *transfer)
 {
-    while (fanwire_wait(carrier->context, advance, &(struct wait){carrier, transfer}, PROGRESS_MS))
+    struct wait wait = {carrier, transfer};
+    int interval = PROGRESS_MS;
+
+    while (fanwire_wait(carrier->context, advance, &wait, interval)) {
         host_progress();
+        if (transfer->begun)
+            interval = FLOWING_PROGRESS_MS;
+    }
 }
 
 int carrier_bcast(struct carrier *carrier, int root, void *bytes, uint64_t length)

@@ -5,7 +5,7 @@ enum {
     LONG_LEG = 20000000, /* nanoseconds after which noise no longer matters */
     FIRST_AT = 1 << 20,  /* bytes of one size, before which timing would not go unnoticed */
     PIECES = 16,         /* of a broadcast: more than a round has samples */
-    LEAST_PIECE = 1 << 20,
+    LEAST_PIECE = 256 << 10,
     MOST_PIECE = 8 << 20, /* so that a route that is a hundred times slower does little harm */
     FIRST_PAUSE = 8,      /* broadcasts; each pause is four times the last */
     GROWING_PAUSES = 4,

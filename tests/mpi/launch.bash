@@ -22,7 +22,7 @@ mpi_command() {
     else
         openmpi_command
     fi
-    with=(env "LD_PRELOAD=${preload[*]}" "FANWIRE_DEVICES=$(device)")
+    with=(env "LD_PRELOAD=${preload[*]}" "FANWIRE_DEVICES=${hosts:+^}lo")
 }
 
 device() {

@@ -248,7 +248,8 @@ def over_networks(stage: Stage, measure: Callable[[str, Sequence[int], int], Non
 
 def tasks_by_length(stage: Stage, places: Sequence[int], sizes: Sequence[int]) -> list[Task]:
     """What is short is run often enough for the scheduler to have spread the ranks."""
-    short = [it for it in sizes if it < (stage.wire / 1000 if stage.wire else 4 * MIB / len(places))]
+    long_from = stage.wire / 1000 if stage.wire else 4 * MIB / len(places)
+    short = [it for it in sizes if it < long_from]
     parts = (short, 4000 // len(places) ** 2 + 50), (sizes[len(short):], 5)
     return [Task("mcast", places, part, min(runs, 1000)) for part, runs in parts if part]
 
@@ -266,7 +267,8 @@ def sweep(stage: Stage, results: Results) -> None:
 
 def against_forced(stage: Stage, results: Results) -> None:
     runners = dict(FANWIRE)
-    for algorithm, block in [*product(["chain", "binomial"], ["8k", "64k", "512k"]), ("tree", "1g")]:
+    pipelines = product(["chain", "binomial"], ["8k", "64k", "512k"])
+    for algorithm, block in [*pipelines, ("tree", "1g")]:
         settings = f"FANWIRE_ALGORITHM={algorithm}", f"FANWIRE_BLOCK_SIZE={block}"
         runners[f"{algorithm}, {block}"] = perf(*settings)
 

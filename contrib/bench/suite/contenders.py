@@ -104,7 +104,11 @@ PIPELINE = [
 UCC = ["OMPI_MCA_coll_ucc_enable=1", "OMPI_MCA_coll_ucc_priority=100", "UCX_TLS=tcp,self"]
 MPICH_CHAIN = [
     f"MPIR_CVAR_BCAST_{setting}"
-    for setting in ("INTRA_ALGORITHM=pipelined_tree", "TREE_KVAL=1", "TREE_PIPELINE_CHUNK_SIZE=32768")
+    for setting in (
+        "INTRA_ALGORITHM=pipelined_tree",
+        "TREE_KVAL=1",
+        "TREE_PIPELINE_CHUNK_SIZE=32768",
+    )
 ]
 # Its pipelines are slower than what it does as shipped.
 MPICH_4_BEST = "MPIR_CVAR_BCAST_INTRA_ALGORITHM=scatter_ring_allgather"

@@ -51,14 +51,14 @@ def in_full(results: Results, table: str) -> str:
 
 
 def by_gap(results: Results, table: str) -> str:
-    """The worst first."""
+    """The worst first. A time below the limit is owed to a link's burst, and counts as that."""
     lines = []
     for row in results.tables[table]:
         times = results.medians(table, row)
         ours = [times.pop(name) for name in list(times) if name.startswith("Fanwire")]
-        limit = times.pop("Limit", None)
+        limit = times.pop("Limit", 0)
         best = min(times, key=times.__getitem__, default="")
-        gap = ours[0] / times[best] if best else 0
+        gap = max(ours[0], limit) / max(times[best], limit) if best else 0
         cells = [row, " / ".join(map(duration, ours)), duration(limit) if limit else ""]
         lines.append((gap, [*cells, best, f"{gap:.2f}"]))
     heading = ["", "Fanwire", "Limit", "The best other", "Fanwire's time over that"]
