@@ -88,7 +88,9 @@ test_the_benchmarks_run() {
 
 test_the_script_for_real_hosts() {
     for host in 0 1; do "$cluster" exec $host sh -c 'cd; mkdir -p .fanwire; echo key-that-both-hosts-have >.fanwire/key'; done
-    PATH=$top_builddir/bin:$PATH FANWIRE_DEVICES='' SSH="$cluster rsh" TRANSPORTS='ibverbs tcp' LARGEST=64KiB \
+    # The other host gets no LD_LIBRARY_PATH, which the build's own command does without.
+    mkdir bin && printf '#!/bin/sh\nexec "%s" "$@"\n' "$top_builddir/bin/fanwire" >bin/fanwire && chmod +x bin/fanwire
+    PATH=$work/bin:$PATH FANWIRE_DEVICES='' SSH="$cluster rsh" TRANSPORTS='ibverbs tcp' LARGEST=64KiB \
         TESTS='frames_*' MPICC=mpicc.openmpi OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_plm_rsh_agent="$cluster rsh" \
         MPIRUN='mpirun.openmpi --bind-to none' \
         runs performance.2 "s|^contrib|$top_srcdir/&|; s/node1 .*/198.18.0.1 198.18.0.2/"
