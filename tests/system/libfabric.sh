@@ -89,9 +89,15 @@ test_cast() {
 # These check for themselves that no other transport carried anything; FI_PROVIDER leaves one device.
 test_library() {
     local name
-    for name in access multicast faults lists regions buffers drain streams endpoints connector members \
-        sharing survivors; do
+    for name in access multicast lists regions buffers drain streams endpoints connector members sharing; do
         FI_PROVIDER=tcp warm "$top_builddir/tests/system/.libs/$name"
+        says '^On libfabric'
+    done
+    # A member that is frozen while it connects is such a silent caller as the provider cannot free.
+    echo leak:libfabric.so >leaks
+    for name in faults survivors; do
+        LSAN_OPTIONS=suppressions=$work/leaks:print_suppressions=0 FI_PROVIDER=tcp \
+            warm "$top_builddir/tests/system/.libs/$name"
         says '^On libfabric'
     done
     FI_PROVIDER=shm FANWIRE_DEVICES=shm,lo warm "$top_builddir/tests/system/.libs/access"
