@@ -119,7 +119,7 @@ static bool look_ahead(struct fw_object *object, enum fw_level level)
         object->plan.algorithm == FANWIRE_ALGORITHM_BINOMIAL ? FW_LOOKAHEAD : SHORT_VIEW;
 
     if (cursor->step < cursor->end && !cursor->sends &&
-        !(cursor->sends = malloc(FW_LOOKAHEAD * sizeof(*cursor->sends)))) {
+        !(cursor->sends = calloc(FW_LOOKAHEAD, sizeof(*cursor->sends)))) {
         fw_stream_give_up(object->stream, fw_no_memory());
         return false;
     }
