@@ -5,7 +5,11 @@ if HAVE_CMOCKA
 check_PROGRAMS += tests/launchers/nodelist tests/launchers/rank
 tests_launchers_nodelist_LDADD = $(INTERNALS)
 tests_launchers_rank_LDADD = libfanwire.la
-TESTS += tests/launchers/nodelist tests/launchers/mpi.sh
+TESTS += tests/launchers/nodelist
+# Under AddressSanitizer, PMIx leaks and MPICH cannot be loaded with dlopen.
+if !SANITIZED
+TESTS += tests/launchers/mpi.sh
+endif
 endif
 
 # These need launchers that `make check` does without.

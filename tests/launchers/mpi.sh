@@ -46,8 +46,9 @@ test_beside_mpi_whichever_starts_first() {
 }
 
 test_a_second_program_in_each_rank() {
-    fails_with 1 "${mpirun_across[@]}" -n 3 "${leaky[@]}" sh -c '"$0" open send && "$0" open send' "$rank"
-    says 'an earlier program of this rank.*FANWIRE_ROOT'
+    FANWIRE_ROOT=127.0.0.1:7000 FANWIRE_KEY=a-key-for-both-programs \
+        succeeds "${mpirun[@]}" -n 2 sh -c '"$0" open send && "$0" open send' "$rank"
+    done_by 2 0 0 1 1
     fails_with 1 "${hydra[@]}" -n 2 sh -c '"$0" open send && "$0" open send' "$rank"
     says 'PMI_FD has been closed.*FANWIRE_ROOT'
     FANWIRE_ROOT=127.0.0.1:7000 FANWIRE_KEY=a-key-for-both-programs \
