@@ -15,7 +15,7 @@ tcp      repeats_frame       frames_arrive_once_and_in_order        lost, repeat
 example  reorders            finished_send_frees_its_memory         lost, repeated, out of order
 example  damages_one_length  payload_has_any_length_and_alignment   byte 4096 of 4097
 example  loses_empty_frame   empty_frames_arrive                    timed out waiting for a frame
-tcp      finishes_early      finished_send_frees_its_memory         in the payload of|use-after-free
+tcp      finishes_early      finished_send_frees_its_memory         in the payload of|use-after-free|Bad address
 tcp      done_twice          pending_send_is_done_once              not pending
 example  never_writable      again_is_followed_by_writable          timed out waiting for WRITABLE
 example  never_flushes       held_frames_leave_on_poll              lost, repeated, out of order
