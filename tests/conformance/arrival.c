@@ -89,6 +89,12 @@ static struct arrival *arrival_of(struct link *link, const struct fanwire_frame 
     return new_arrival(&link->arrivals, index, frame->payload_length);
 }
 
+static void check_slots(void)
+{
+    require(span_of(piece.slots, piece.size, 0) == piece.size,
+            "the plugin wrote outside an answer of place, or used one that had lapsed");
+}
+
 void settle_piece(void)
 {
     if (piece.answer) {
@@ -98,8 +104,7 @@ void settle_piece(void)
     } else if (!side.polling && piece.size > 2 * (size_t)UINT16_MAX) {
         return; /* too dear to check after every idle poll; the next answer does it */
     }
-    require(span_of(piece.slots, piece.size, 0) == piece.size,
-            "the plugin wrote outside an answer of place, or used one that had lapsed");
+    check_slots();
 }
 
 static void *lend_piece(uint8_t *home, size_t *length)
@@ -165,6 +170,8 @@ static bool take_payload(const struct link *link, struct arrivals *list, uint32_
         const uint8_t *payload = arrival->payload;
         size_t right = pattern_match(payload, length, seed_of(link, link->received), 0);
 
+        if (right < length) /* the missing bytes may lie there */
+            check_slots();
         require(right == length, "byte %zu of %u in the payload of frame %" PRIu64 " is %s", right,
                 length, link->received, payload[right] ? "wrong" : "missing");
         require(span_of(payload - MARGIN, MARGIN, 0) == MARGIN &&
