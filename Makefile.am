@@ -1,7 +1,7 @@
 ACLOCAL_AMFLAGS = -I contrib/m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -I$(srcdir)/core/include -I$(srcdir)
-AM_CFLAGS = -std=gnu23 -pthread -fvisibility=hidden -Wall -Wextra -Wshadow -Wstrict-prototypes \
+AM_CFLAGS = -std=gnu23 -pthread -fvisibility=hidden -fno-plt -Wall -Wextra -Wshadow -Wstrict-prototypes \
 	-Wmissing-prototypes -Wformat=2 -Wno-format-truncation -Wvla \
 	$(WERROR) $(SANITIZE)
 

@@ -53,7 +53,9 @@ static inline void decode(const struct fanwire_frame *frame, struct header *head
     header->flags = fw_read8(&in);
     header->received = fw_read32(&in);
     header->position = frame->payload_length && !is_piece(header->kind) ? fw_read32(&in) : 0;
-    header->head = in;
+    header->head.bytes = in.bytes; /* a copy of the whole would stall on the stores to its parts */
+    header->head.left = in.left;
+    header->head.bad = in.bad;
 }
 
 static void encode(struct fw_channel *channel, struct fw_post *post, unsigned kind, unsigned flags,
@@ -75,10 +77,10 @@ static void encode(struct fw_channel *channel, struct fw_post *post, unsigned ki
 /* Posts without a body are recycled, so that the data path does not allocate. */
 struct fw_post *fw_post_new(struct fw_lane *lane, size_t body_length)
 {
-    struct fw_post *post = body_length ? NULL : TAILQ_FIRST(&lane->context->spare_posts);
+    struct fw_post *post = body_length ? NULL : STAILQ_FIRST(&lane->context->spare_posts);
 
     if (post) {
-        TAILQ_REMOVE(&lane->context->spare_posts, post, link);
+        STAILQ_REMOVE_HEAD(&lane->context->spare_posts, link);
     } else if (!(post = malloc(sizeof(*post) + body_length))) {
         fw_peer_out_of_memory(lane->peer);
         return NULL;
@@ -95,7 +97,7 @@ void fw_post_free(struct fw_lane *lane, struct fw_post *post)
     if (post->body_length)
         free(post);
     else
-        TAILQ_INSERT_HEAD(&lane->context->spare_posts, post, link);
+        STAILQ_INSERT_HEAD(&lane->context->spare_posts, post, link);
 }
 
 static void release(struct fw_lane *lane, struct fw_post *post, fanwire_status status)
@@ -112,7 +114,7 @@ static void enqueue(struct fw_lane *lane, struct fw_post *post)
     struct fw_channel *channel = &lane->channel;
 
     fw_link_forgive(lane);
-    TAILQ_INSERT_TAIL(&channel->queue, post, link);
+    STAILQ_INSERT_TAIL(&channel->queue, post, link);
     if (!channel->next)
         channel->next = post;
     channel->queued++;
@@ -173,7 +175,7 @@ void fw_channel_withdraw(struct fw_lane *lane, const struct fw_transfer *transfe
 {
     struct fw_post *post;
 
-    TAILQ_FOREACH (post, &lane->channel.queue, link) {
+    STAILQ_FOREACH (post, &lane->channel.queue, link) {
         if (post->transfer != transfer)
             continue;
         post->withdrawn = true;
@@ -261,6 +263,18 @@ static bool can_post(const struct fw_lane *lane)
     return lane->link.state == FW_LINK_READY && !lane->channel.blocked && !lane->peer->status;
 }
 
+static bool has_credit(const struct fw_channel *channel)
+{
+    return channel->posted - channel->confirmed < WINDOW;
+}
+
+static void advance(struct fw_lane *lane, const struct fw_post *post)
+{
+    FW_ADD(lane, bytes_sent, post->body_length);
+    lane->channel.next = STAILQ_NEXT(post, link);
+    lane->channel.posted++;
+}
+
 /* Pieces are made only as fast as they leave, so that a message never waits behind a whole
  * transfer. */
 static void refill(struct fw_lane *lane)
@@ -282,17 +296,15 @@ void fw_channel_flush(struct fw_lane *lane)
         channel->sync_due = !post_signal(lane, FW_FRAME_SYNC, 0);
     if (channel->sync_due)
         return;
-    while (can_post(lane) && channel->posted - channel->confirmed < WINDOW) {
+    while (can_post(lane) && has_credit(channel)) {
         struct fw_post *post;
 
         if (!channel->next)
             refill(lane);
         post = channel->next;
-        if (!post || !can_post(lane) || !post_frame(lane, post, TAILQ_NEXT(post, link)))
+        if (!post || !can_post(lane) || !post_frame(lane, post, STAILQ_NEXT(post, link)))
             break;
-        FW_ADD(lane, bytes_sent, post->body_length);
-        channel->next = TAILQ_NEXT(post, link);
-        channel->posted++;
+        advance(lane, post);
     }
     if (channel->hurry && !channel->next && can_post(lane) &&
         post_signal(lane, FW_FRAME_ACK, CONFIRM)) {
@@ -303,12 +315,30 @@ void fw_channel_flush(struct fw_lane *lane)
         post_signal(lane, FW_FRAME_ACK, 0);
 }
 
+[[gnu::flatten]] bool fw_channel_send_now(struct fw_lane *lane, unsigned kind, const void *head,
+                                          size_t length)
+{
+    struct fw_channel *channel = &lane->channel;
+    struct fw_post *post;
+    bool posted;
+
+    if (channel->next || channel->sync_due || !can_post(lane) || !has_credit(channel) ||
+        !(post = fw_post_new(lane, 0)))
+        return false;
+    encode(channel, post, kind, 0, &(struct fw_writer){.bytes = (void *)head, .length = length});
+    posted = post_frame(lane, post, false);
+    enqueue(lane, post);
+    if (posted)
+        advance(lane, post);
+    return true;
+}
+
 static void retire_oldest(struct fw_lane *lane, fanwire_status status)
 {
     struct fw_channel *channel = &lane->channel;
-    struct fw_post *post = TAILQ_FIRST(&channel->queue);
+    struct fw_post *post = STAILQ_FIRST(&channel->queue);
 
-    TAILQ_REMOVE(&channel->queue, post, link);
+    STAILQ_REMOVE_HEAD(&channel->queue, link);
     channel->confirmed++;
     channel->backlog -= sizeof(*post) + post->body_length;
     post->confirmed = true;
@@ -325,11 +355,11 @@ void fw_channel_abandon(struct fw_lane *lane)
     const struct fw_peer *peer = lane->peer;
     const struct fw_post *post;
 
-    TAILQ_FOREACH (post, &lane->channel.queue, link)
+    STAILQ_FOREACH (post, &lane->channel.queue, link)
         if (is_message(post))
             fw_flush_remember(lane->context, peer->id, peer->status, fw_peer_reason(peer));
     lane->channel.next = NULL;
-    while (!TAILQ_EMPTY(&lane->channel.queue))
+    while (!STAILQ_EMPTY(&lane->channel.queue))
         retire_oldest(lane, peer->status);
 }
 
@@ -372,14 +402,14 @@ static bool confirm(struct fw_lane *lane, uint32_t received)
     return true;
 }
 
-static bool on_sync(struct fw_lane *lane, uint32_t received)
+[[gnu::noinline]] static bool on_sync(struct fw_lane *lane, uint32_t received)
 {
     struct fw_channel *channel = &lane->channel;
 
     if (lane->link.state != FW_LINK_CONNECTING || !confirm(lane, received))
         return false;
     channel->posted = channel->confirmed;
-    channel->next = TAILQ_FIRST(&channel->queue);
+    channel->next = STAILQ_FIRST(&channel->queue);
     channel->hurry |=
         channel->hurried - channel->confirmed - 1 < channel->queued - channel->confirmed;
     fw_link_synced(lane);
@@ -450,10 +480,12 @@ static bool receive(struct fw_lane *lane, const struct fanwire_frame *frame)
     return deliver(lane, &header, &body, frame->payload_length);
 }
 
-void fw_channel_receive(struct fw_lane *lane, const struct fanwire_frame *frame)
+[[gnu::flatten]] void fw_channel_receive(struct fw_lane *lane, const struct fanwire_frame *frame)
 {
-    fw_payload_arrived(lane->context, frame->payload_length);
-    fw_holds_pass(lane);
+    fw_spin_count_frame(&lane->context->progress.spin, &lane->context->env, frame->payload_length);
+    if (!TAILQ_EMPTY(&lane->access.holds))
+        fw_holds_pass(lane);
+    lane->access.arrivals++;
     if (!receive(lane, frame))
         fw_peer_fail(lane->peer, FANWIRE_ERR_PROTOCOL,
                      "a frame from %s is malformed, or there is no memory for it",
@@ -485,7 +517,7 @@ void *fw_channel_place(const struct fanwire_host *, void *user, const struct fan
     *length = frame->payload_length - offset;
     if (lane->link.closing || header.head.bad)
         return NULL;
-    lane->context->progress.landed = lane->context->progress.in_payload = true;
+    lane->context->progress.landed = lane->context->progress.spin.in_payload = true;
     if (is_piece(header.kind))
         return place_piece(lane, &header, offset, length);
     place =

@@ -41,7 +41,7 @@ static fanwire_status set_up(fanwire_context *context, const fanwire_config *con
     fw_requests_init(context);
     TAILQ_INIT(&context->peers);
     TAILQ_INIT(&context->timers);
-    TAILQ_INIT(&context->spare_posts);
+    STAILQ_INIT(&context->spare_posts);
     if ((status = fw_progress_init(context)) || (status = fw_env_init(&context->env, config)) ||
         (status = fw_catalog_init(&context->catalog, &context->env, config)) ||
         (status = fw_workers_init(context)))
@@ -57,6 +57,7 @@ static fanwire_status set_up(fanwire_context *context, const fanwire_config *con
     if (status)
         return status;
     context->self = fw_control_self(context->control);
+    context->has_notes = fw_control_has_notes(context->control);
     fw_workers_rank(context);
     return FANWIRE_OK;
 }
@@ -88,7 +89,7 @@ fanwire_status fanwire_open(const fanwire_config *config, fanwire_context **cont
 static bool has_unconfirmed(const struct fw_peer *peer)
 {
     for (unsigned i = 0; i < peer->lane_count && !peer->status; i++)
-        if (!TAILQ_EMPTY(&peer->lanes[i]->channel.queue))
+        if (!STAILQ_EMPTY(&peer->lanes[i]->channel.queue))
             return true;
     return false;
 }

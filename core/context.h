@@ -8,17 +8,11 @@
 #include "control/control.h"
 #include "locality.h"
 #include "lock.h"
+#include "spin.h"
+#include "task.h"
 #include "wire.h"
 
 struct fw_peer;
-
-TAILQ_HEAD(fw_task_queue, fw_task);
-
-struct fw_task {
-    TAILQ_ENTRY(fw_task) link;
-    struct fw_task_queue *queue; /* NULL unless it is queued */
-    void (*run)(struct fw_task *task);
-};
 
 TAILQ_HEAD(fw_timer_list, fw_timer);
 
@@ -54,14 +48,8 @@ struct fw_progress {
     struct fw_lock lock;
     struct fw_bell bell;
     uint64_t changes; /* grows whenever a waiter's condition may have changed */
-    uint64_t spin;    /* how long to poll before sleeping */
-    bool interrupt;
-
-    uint64_t payload_spin;  /* likewise, while a payload is arriving */
-    uint64_t payload_since; /* when that first had to be waited for; or 0 */
-    bool landed;            /* some of one has, in this step */
-    bool in_payload;        /* and its frame has yet to be reported */
-    size_t holds;           /* payloads that land while nobody is looking */
+    struct fw_spin spin;
+    bool landed; /* some of a payload has, in this step */
 
     /* Messages that the caller sends back to back. */
     struct {
@@ -115,6 +103,7 @@ struct fanwire_context {
     struct fw_catalog catalog;
     struct fw_control *control;
     const struct fw_identity *self;
+    const atomic_bool *has_notes; /* the control channel has, for us */
     struct fw_progress progress;
     struct fw_timer_list timers; /* the soonest first */
 
@@ -127,7 +116,7 @@ struct fanwire_context {
     struct fw_idmap peers_by_id;
     struct fw_peer *last_found;
     TAILQ_HEAD(, fw_peer) peers;
-    TAILQ_HEAD(, fw_post) spare_posts;
+    STAILQ_HEAD(, fw_post) spare_posts;
     uint64_t deliveries; /* frames and native operations that peers have confirmed */
 
     struct fw_region_slot *slots;
@@ -169,13 +158,16 @@ static inline void fw_unlock(fanwire_context *context)
     fw_lock_give(&context->progress.lock);
 }
 
-/* Each does nothing if the task is queued already. A callback's `run` unlocks around the user's
- * code. */
-void fw_defer(fanwire_context *context, struct fw_task *task);
-void fw_call_back(fanwire_context *context, struct fw_task *task);
-void fw_task_cancel(struct fw_task *task);
+static inline void fw_defer(fanwire_context *context, struct fw_task *task)
+{
+    fw_task_enqueue(&context->progress.tasks, task);
+}
 
-void fw_payload_arrived(fanwire_context *context, size_t length);
+/* A callback's `run` unlocks around the user's code. */
+static inline void fw_call_back(fanwire_context *context, struct fw_task *task)
+{
+    fw_task_enqueue(&context->progress.callbacks, task);
+}
 
 /* Whether this thread is running one of the context's callbacks. */
 bool fw_in_callback(const fanwire_context *context);
@@ -214,6 +206,8 @@ fanwire_status fw_worker_open(fanwire_context *context, struct fw_worker *worker
 fanwire_status fw_worker_find(fanwire_context *context, const char *name,
                               struct fw_worker **worker);
 bool fw_worker_poll(struct fw_worker *worker);
+/* Polls them all up to that many times, until something moves. Says whether it has. */
+bool fw_workers_poll(fanwire_context *context, unsigned tries);
 void fw_workers_free(fanwire_context *context);
 
 /* Whether memory can be mapped by the peers on this host. */

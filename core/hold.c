@@ -28,7 +28,7 @@ void *fw_hold(struct fw_lane *lane, uint64_t index, fanwire_region *region, uint
         TAILQ_INSERT_HEAD(&lane->access.holds, hold, of_lane);
     TAILQ_INSERT_TAIL(&region->holds, hold, of_region);
     fw_region_hold(region);
-    lane->context->progress.holds++;
+    lane->context->progress.spin.holds++;
     return span.iov_base;
 }
 
@@ -37,7 +37,7 @@ static void hold_free(struct fw_hold *hold)
     TAILQ_REMOVE(&hold->region->holds, hold, of_region);
     TAILQ_REMOVE(&hold->lane->access.holds, hold, of_lane);
     fw_region_drop(hold->region);
-    hold->lane->context->progress.holds--;
+    hold->lane->context->progress.spin.holds--;
     free(hold);
 }
 
@@ -45,9 +45,8 @@ void fw_holds_pass(struct fw_lane *lane)
 {
     struct fw_hold *first = TAILQ_FIRST(&lane->access.holds);
 
-    if (first && first->index == lane->access.arrivals)
+    if (first->index == lane->access.arrivals)
         hold_free(first);
-    lane->access.arrivals++;
 }
 
 void fw_holds_end(struct fw_lane *lane)

@@ -31,7 +31,7 @@ enum {
 /* A frame or a native operation, from when it is queued until nobody needs it any more. */
 struct fw_post {
     struct fanwire_op op;
-    TAILQ_ENTRY(fw_post) link;
+    STAILQ_ENTRY(fw_post) link;
     struct fw_transfer *transfer; /* whose memory it borrows; or NULL */
     bool native, in_plugin, confirmed;
     bool withdrawn; /* its payload is to be given back as soon as the plugin lets go */
@@ -74,8 +74,8 @@ struct fw_link {
 };
 
 struct fw_channel {
-    TAILQ_HEAD(, fw_post) queue; /* frames that the peer has not confirmed */
-    struct fw_post *next;        /* the first of them to post */
+    STAILQ_HEAD(, fw_post) queue; /* frames that the peer has not confirmed */
+    struct fw_post *next;         /* the first of them to post */
     uint32_t queued, posted, confirmed, hurried;
     uint32_t received, reported; /* frames from the peer; how many it has been told of */
     size_t backlog;              /* bytes held by the queue */
@@ -141,6 +141,9 @@ void fw_link_drop(struct fw_lane *lane);
  */
 void fw_channel_send(struct fw_lane *lane, unsigned kind, const struct fw_writer *head,
                      const void *body, size_t length);
+/* Likewise for a head alone, which leaves at once. Returns false, with nothing done, if it cannot.
+ */
+bool fw_channel_send_now(struct fw_lane *lane, unsigned kind, const void *head, size_t length);
 /* Likewise, for one frame that borrows its payload from a transfer. */
 void fw_send_piece(struct fw_lane *lane, unsigned kind, const struct fw_writer *head,
                    struct fw_transfer *transfer, struct iovec payload, bool urgent);

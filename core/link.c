@@ -119,7 +119,7 @@ void fw_link_forgive(struct fw_lane *lane)
     const struct fw_env *env = &lane->context->env;
     struct fw_link *link = &lane->link;
 
-    if (link->strikes && link->state == FW_LINK_READY && TAILQ_EMPTY(&lane->channel.queue) &&
+    if (link->strikes && link->state == FW_LINK_READY && STAILQ_EMPTY(&lane->channel.queue) &&
         !lane->load &&
         fw_now(env) - link->started_at >= fw_min(LEAST_TICK, fw_number(env, FW_OPTION_TIMEOUT) / 2))
         link->strikes = 0;

@@ -108,29 +108,38 @@ static void call_handler_for_each(struct fw_task *task)
     fw_enter(context);
 }
 
+[[gnu::cold, gnu::noinline]] static bool drop(fanwire_context *context, uint32_t from)
+{
+    fw_log(&context->env, FANWIRE_LOG_DEBUG, "no handler for a message from %s",
+           fw_name(from).text);
+    return true;
+}
+
 static bool deliver(fanwire_context *context, uint32_t from, void (*run)(struct fw_task *task),
                     const void *data, size_t length)
 {
     struct delivery *delivery;
 
-    if (!context->handler) {
-        fw_log(&context->env, FANWIRE_LOG_DEBUG, "no handler for a message from %s",
-               fw_name(from).text);
-        return true;
-    }
+    if (!context->handler)
+        return drop(context, from);
     if (length <= SMALL && (delivery = context->spare_delivery))
         context->spare_delivery = NULL;
     else if (length > FANWIRE_MAX_MESSAGE ||
              !(delivery = malloc(sizeof(*delivery) + fw_max(length, SMALL))))
         return false;
-    *delivery = (struct delivery){{.run = run}, context, from, length};
+    delivery->callback.queue = NULL;
+    delivery->callback.run = run;
+    delivery->context = context;
+    delivery->from = from;
+    delivery->length = length;
     if (length)
         memcpy(delivery->data, data, length);
     fw_call_back(context, &delivery->callback);
     return true;
 }
 
-bool fw_message_receive(fanwire_context *context, uint32_t from, const void *data, size_t length)
+[[gnu::flatten]] bool fw_message_receive(fanwire_context *context, uint32_t from, const void *data,
+                                         size_t length)
 {
     return deliver(context, from, call_handler, data, length);
 }
@@ -262,7 +271,8 @@ static fanwire_status hold(fanwire_context *context, const struct fw_peer *peer,
 }
 
 /* Also ends the call. */
-static fanwire_status queue(fanwire_context *context, uint32_t id, const void *data, size_t length)
+[[gnu::noinline]] static fanwire_status queue(fanwire_context *context, uint32_t id,
+                                              const void *data, size_t length)
 {
     struct fw_peer *peer;
     fanwire_status status = find(context, id, &peer);
@@ -284,8 +294,23 @@ static fanwire_status queue(fanwire_context *context, uint32_t id, const void *d
     return fw_leave(context, status);
 }
 
-fanwire_status fanwire_send(fanwire_context *context, uint32_t peer, const void *data,
-                            size_t length)
+/* The first since the caller's last wait may well be a request or an answer. */
+static bool send_now(struct fw_peer *peer, const void *data, size_t length)
+{
+    struct fw_progress *progress = &peer->context->progress;
+    struct fw_lane *lane = peer->lanes[0];
+
+    if (length > FW_MAX_HEAD || progress->stream.sends || progress->stream.flowing ||
+        lane->channel.backlog >= MAX_BACKLOG ||
+        !fw_channel_send_now(lane, FW_FRAME_USER, data, length))
+        return false;
+    fw_stream_goes_on(peer->context);
+    peer->owed = lane->sent_messages = true;
+    return true;
+}
+
+[[gnu::flatten]] fanwire_status fanwire_send(fanwire_context *context, uint32_t peer,
+                                             const void *data, size_t length)
 {
     struct fw_peer *to;
 
@@ -295,9 +320,12 @@ fanwire_status fanwire_send(fanwire_context *context, uint32_t peer, const void 
     if (length && !data)
         return fw_fail(FANWIRE_ERR_INVALID, "the message is NULL");
     fw_enter(context);
+    if (!(to = fw_peer_find(context, peer)) || context->requests.holding)
+        return queue(context, peer, data, length);
+    if (!to->bundle.length && send_now(to, data, length))
+        return fw_leave(context, FANWIRE_OK);
     /* A bundle is there only until the next task runs, so little can have changed since. */
-    to = fw_peer_find(context, peer);
-    if (!to || !to->bundle.length || !has_room(&to->bundle, length) || context->requests.holding)
+    if (!to->bundle.length || !has_room(&to->bundle, length))
         return queue(context, peer, data, length);
     append(&to->bundle, data, length);
     context->progress.stream.sends++;

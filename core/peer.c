@@ -173,7 +173,7 @@ static bool add_lane(struct fw_peer *peer)
     lane->peer = peer;
     lane->context = peer->context;
     lane->index = peer->lane_count;
-    TAILQ_INIT(&lane->channel.queue);
+    STAILQ_INIT(&lane->channel.queue);
     TAILQ_INIT(&lane->access.waiting);
     TAILQ_INIT(&lane->access.replies);
     TAILQ_INIT(&lane->access.puts);
@@ -344,8 +344,8 @@ void fw_peers_free(fanwire_context *context)
             fw_idmap_remove(&context->peers_by_id, peer);
         peer_free(peer);
     }
-    FW_FOREACH_SAFE (post, &context->spare_posts, link)
-        free(post);
+    for (struct fw_post *post; (post = STAILQ_FIRST(&context->spare_posts)); free(post))
+        STAILQ_REMOVE_HEAD(&context->spare_posts, link);
 }
 
 fanwire_status fanwire_add_member(fanwire_context *context, uint32_t id, const char *address)

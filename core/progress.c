@@ -9,82 +9,42 @@
 
 #include <sched.h>
 
-#define MAX_SPIN (100 * FW_US)
-#define BUSY_SPIN (2 * FW_US) /* after this long, spinning lets other threads run */
-#define NAP (500 * FW_US)     /* of the thread, while a caller waits again and again */
-#define LONG_NAP (2 * FW_MS)  /* once that has gone on for SHORT_NAPS */
-#define UNARMED_SLEEP FW_MS   /* between polls of a worker that has no descriptor */
-
-#define PAYLOAD_SPIN (200 * FW_US)
-#define SLOWEST_BYTE 1           /* nanoseconds, of a payload that is worth it */
+#define NAP (500 * FW_US)        /* of the thread, while a caller waits again and again */
+#define LONG_NAP (2 * FW_MS)     /* once that has gone on for SHORT_NAPS */
+#define UNARMED_SLEEP FW_MS      /* between polls of a worker that has no descriptor */
 #define STREAM_NAP (100 * FW_US) /* of the thread, while a caller sends message after message */
 
 enum {
     CALLBACKS_PER_STEP = 64,
     SHORT_NAPS = 16,
-    STREAM_SENDS = 8,   /* within STREAM_NAP, that make a stream */
-    POLLS_PER_LOOK = 4, /* at the clock, which takes longer than a poll of shared memory */
+    STREAM_SENDS = 8,    /* within STREAM_NAP, that make a stream */
+    POLLS_PER_STEP = 16, /* of a spin: the rest of a step takes longer than a poll */
 };
 
-/* Since when, and for how many polls, nothing has moved. Zero while something does. */
-struct lull {
-    unsigned polls;
-    uint64_t since, length;
-};
-
-/* A mutex is not fair, and a thread that steps without pause would keep it for good. */
-static inline void breathe(fanwire_context *context, bool yield)
+[[gnu::noinline]] static void yield(fanwire_context *context)
 {
-    if (!yield && !context->progress.lock.contenders)
-        return;
+    bool crowded = context->progress.spin.crowded;
+
     fw_unlock(context);
-    for (int tries = 0; tries < 64 && (context->progress.lock.contenders || (yield && !tries));
-         tries++)
+    crowded = fw_spin_yield(crowded);
+    for (int tries = 0; tries < 64 && context->progress.lock.contenders; tries++)
         sched_yield();
     fw_enter(context);
+    context->progress.spin.crowded = crowded;
 }
 
-static void enqueue(struct fw_task_queue *queue, struct fw_task *task)
+/* A mutex is not fair, and a thread that steps without pause would keep it for good. */
+static inline void breathe(fanwire_context *context)
 {
-    if (task->queue)
-        return;
-    task->queue = queue;
-    TAILQ_INSERT_TAIL(queue, task, link);
-}
-
-void fw_defer(fanwire_context *context, struct fw_task *task)
-{
-    enqueue(&context->progress.tasks, task);
-}
-
-void fw_call_back(fanwire_context *context, struct fw_task *task)
-{
-    enqueue(&context->progress.callbacks, task);
-}
-
-void fw_task_cancel(struct fw_task *task)
-{
-    if (task->queue)
-        TAILQ_REMOVE(task->queue, task, link);
-    task->queue = NULL;
-}
-
-static inline bool run_next(struct fw_task_queue *queue)
-{
-    struct fw_task *task = TAILQ_FIRST(queue);
-
-    if (!task)
-        return false;
-    fw_task_cancel(task);
-    task->run(task);
-    return true;
+    if (context->progress.lock.contenders)
+        yield(context);
 }
 
 static inline bool run_tasks(fanwire_context *context)
 {
     bool moved = false;
 
-    while (run_next(&context->progress.tasks))
+    while (fw_task_run_next(&context->progress.tasks))
         moved = true;
     return moved;
 }
@@ -104,17 +64,24 @@ static void announce(struct fw_progress *progress)
         fw_condition_signal(&progress->follow);
 }
 
-fanwire_status fw_leave(fanwire_context *context, fanwire_status status)
+/* They may explain errors of their own. */
+[[gnu::cold, gnu::noinline]] static void run_tasks_after_error(fanwire_context *context)
 {
-    bool at_risk = status && !TAILQ_EMPTY(&context->progress.tasks); /* its explanation is */
     char error[FW_MESSAGE_SIZE];
 
-    if (at_risk)
-        snprintf(error, sizeof(error), "%s", fanwire_last_error());
+    snprintf(error, sizeof(error), "%s", fanwire_last_error());
+    run_tasks(context);
+    fw_explain("%s", error);
+}
+
+fanwire_status fw_leave(fanwire_context *context, fanwire_status status)
+{
+    if (status && !TAILQ_EMPTY(&context->progress.tasks))
+        run_tasks_after_error(context);
     run_tasks(context);
     announce(&context->progress);
     fw_unlock(context);
-    return at_risk ? fw_fail(status, "%s", error) : status;
+    return status;
 }
 
 /* A callback may take any time, and keeps the thread from sending what has been left to it. */
@@ -171,13 +138,13 @@ static bool claim_dispatch(struct fw_progress *progress)
     return true;
 }
 
-static bool dispatch(fanwire_context *context)
+static inline bool dispatch(fanwire_context *context)
 {
     struct fw_progress *progress = &context->progress;
 
     if (TAILQ_EMPTY(&progress->callbacks) || !claim_dispatch(progress))
         return false;
-    for (int i = 0; i < CALLBACKS_PER_STEP && run_next(&progress->callbacks); i++)
+    for (int i = 0; i < CALLBACKS_PER_STEP && fw_task_run_next(&progress->callbacks); i++)
         continue;
     progress->dispatching = false;
     progress->news++;
@@ -186,20 +153,19 @@ static bool dispatch(fanwire_context *context)
 }
 
 /* Returns true if something has come from outside. */
-static bool gather(fanwire_context *context)
+static inline bool gather(fanwire_context *context, unsigned polls)
 {
     bool moved = context->env.simulated && fw_control_step(context->control);
 
-    context->progress.landed = false;
-    for (struct fw_worker *worker = context->open_workers; worker; worker = worker->next_open)
-        moved |= fw_worker_poll(worker);
-    moved |= fw_peers_take_notes(context);
+    moved |= fw_workers_poll(context, polls);
+    if (*context->has_notes)
+        moved |= fw_peers_take_notes(context);
     if (!TAILQ_EMPTY(&context->timers))
         fw_timers_expire(context);
-    return moved || context->progress.landed;
+    return moved;
 }
 
-static bool act(fanwire_context *context, bool moved)
+static inline bool act(fanwire_context *context, bool moved)
 {
     moved |= run_tasks(context);
     disarm(&context->progress);
@@ -209,9 +175,9 @@ static bool act(fanwire_context *context, bool moved)
     return moved;
 }
 
-static bool step(fanwire_context *context)
+static inline bool step(fanwire_context *context, const struct fw_lull *lull)
 {
-    return act(context, gather(context));
+    return act(context, gather(context, lull->polls_again ? POLLS_PER_STEP : 1));
 }
 
 /* Returns the time until which nothing can happen without the bell's descriptor saying so. */
@@ -221,7 +187,7 @@ static uint64_t arm(fanwire_context *context)
     uint64_t deadline = fw_timers_deadline(context);
     int fd;
 
-    if (fw_control_has_notes(context->control) || !TAILQ_EMPTY(&progress->tasks) ||
+    if (*context->has_notes || !TAILQ_EMPTY(&progress->tasks) ||
         (!TAILQ_EMPTY(&progress->callbacks) && !progress->dispatching))
         return 0;
     for (struct fw_worker *worker = context->open_workers; worker; worker = worker->next_open) {
@@ -233,7 +199,7 @@ static uint64_t arm(fanwire_context *context)
     return context->env.simulated ? fw_min(deadline, fw_control_arm(context->control)) : deadline;
 }
 
-static void follow(fanwire_context *context, uint64_t deadline)
+[[gnu::noinline]] static void follow(fanwire_context *context, uint64_t deadline)
 {
     struct fw_progress *progress = &context->progress;
 
@@ -243,25 +209,6 @@ static void follow(fanwire_context *context, uint64_t deadline)
     progress->followers--;
 }
 
-static bool expects_payload(const struct fw_progress *progress)
-{
-    return progress->in_payload || progress->holds;
-}
-
-/* Spinning through the gaps of a slow link would cost much and gain little. */
-void fw_payload_arrived(fanwire_context *context, size_t length)
-{
-    struct fw_progress *progress = &context->progress;
-
-    progress->in_payload = false;
-    if (!progress->payload_since || !length)
-        return;
-    progress->payload_spin = fw_now(&context->env) - progress->payload_since < length * SLOWEST_BYTE
-                                 ? PAYLOAD_SPIN
-                                 : progress->payload_spin / 4;
-    progress->payload_since = 0;
-}
-
 static void sleep_on_bell(fanwire_context *context, int who, uint64_t deadline)
 {
     struct fw_progress *progress = &context->progress;
@@ -269,8 +216,7 @@ static void sleep_on_bell(fanwire_context *context, int who, uint64_t deadline)
     uint64_t start, slept;
 
     if (!(deadline = fw_min(deadline, arm(context)))) {
-        breathe(context,
-                true); /* a worker may refuse to be armed for as long as a peer is frozen */
+        yield(context); /* a worker may refuse to be armed for as long as a peer is frozen */
         return;
     }
     progress->sleeper = who;
@@ -283,29 +229,23 @@ static void sleep_on_bell(fanwire_context *context, int who, uint64_t deadline)
     fw_bell_reset(&progress->bell);
     if (progress->followers)
         fw_condition_signal(&progress->follow);
-    /* Spin for as long as that has lately been seen to save a sleep. */
-    progress->spin = slept < MAX_SPIN / 2 ? fw_min(2 * progress->spin + BUSY_SPIN, MAX_SPIN)
-                                          : progress->spin / 2;
+    fw_spin_count_sleep(&progress->spin, slept);
 }
 
 /* After a step in which nothing moved. */
-static void idle(fanwire_context *context, int who, struct lull *lull, uint64_t deadline)
+[[gnu::noinline]] static void idle(fanwire_context *context, int who, struct fw_lull *lull,
+                                   uint64_t deadline)
 {
     struct fw_progress *progress = &context->progress;
-    uint64_t spin = fw_max(progress->spin, expects_payload(progress) ? progress->payload_spin : 0);
+    enum fw_pause pause = context->env.simulated
+                              ? FW_SLEEP
+                              : fw_spin_choose(&progress->spin, lull, fw_now(&context->env));
 
-    if (progress->interrupt || context->env.simulated)
-        spin = 0;
-    if (lull->length >= BUSY_SPIN / 4 || !(lull->polls++ % POLLS_PER_LOOK)) {
-        uint64_t now = fw_now(&context->env);
-
-        lull->since = lull->since ? lull->since : now;
-        lull->length = now - lull->since;
-        if (!progress->payload_since && expects_payload(progress))
-            progress->payload_since = now;
-    }
-    if (lull->length < spin)
-        breathe(context, lull->length >= BUSY_SPIN);
+    lull->polls_again = pause == FW_POLL_AGAIN;
+    if (pause == FW_POLL_AGAIN)
+        breathe(context);
+    else if (pause == FW_YIELD)
+        yield(context);
     else if (progress->sleeper)
         follow(context, deadline);
     else
@@ -316,7 +256,7 @@ bool fw_wait_until(fanwire_context *context, bool (*done)(void *), void *argumen
                    uint64_t deadline)
 {
     struct fw_progress *progress = &context->progress;
-    struct lull lull = {};
+    struct fw_lull lull = {};
     bool reached, worked = false;
 
     if (progress->host_armed) /* or else each step would ring, and this thread never sleep */
@@ -336,9 +276,9 @@ bool fw_wait_until(fanwire_context *context, bool (*done)(void *), void *argumen
          * forever. */
         if (progress->sleeper == FW_WAITER_SLEEPS && changes == progress->changes) {
             follow(context, deadline);
-        } else if (step(context) || changes != progress->changes) {
-            lull = (struct lull){};
-            breathe(context, false);
+        } else if (step(context, &lull) || changes != progress->changes) {
+            lull = (struct fw_lull){};
+            breathe(context);
         } else {
             idle(context, FW_WAITER_SLEEPS, &lull, deadline);
         }
@@ -380,11 +320,11 @@ static void stand_aside(fanwire_context *context)
 static void serve_stream(fanwire_context *context)
 {
     struct fw_progress *progress = &context->progress;
-    bool busy = gather(context);
+    bool busy = gather(context, 1);
 
     act(context, busy);
     if (busy || !TAILQ_EMPTY(&progress->callbacks)) {
-        breathe(context, false);
+        breathe(context);
         return;
     }
     progress->stream.sends = 0;
@@ -397,7 +337,7 @@ static void *run_thread(void *argument)
 {
     fanwire_context *context = argument;
     struct fw_progress *progress = &context->progress;
-    struct lull lull = {};
+    struct fw_lull lull = {};
 
     fw_enter(context);
     while (!progress->stopping) {
@@ -405,9 +345,9 @@ static void *run_thread(void *argument)
             stand_aside(context);
         } else if (progress->stream.flowing) {
             serve_stream(context);
-        } else if (step(context)) {
-            lull = (struct lull){};
-            breathe(context, false);
+        } else if (step(context, &lull)) {
+            lull = (struct fw_lull){};
+            breathe(context);
         } else {
             idle(context, FW_THREAD_SLEEPS, &lull, FW_NEVER);
         }
@@ -430,7 +370,7 @@ fanwire_status fw_progress_start(fanwire_context *context)
     struct fw_progress *progress = &context->progress;
     fanwire_status status;
 
-    progress->interrupt = fw_number(&context->env, FW_OPTION_WAIT) == FW_WAIT_INTERRUPT;
+    progress->spin.never = fw_number(&context->env, FW_OPTION_WAIT) == FW_WAIT_INTERRUPT;
     if (context->env.simulated)
         return fw_bell_watch(&progress->bell, fw_control_fd(context->control));
     if (!fw_is_threaded(&context->env))
@@ -491,8 +431,8 @@ static bool ask(void *argument)
     return ready;
 }
 
-fanwire_status fanwire_wait(fanwire_context *context, bool (*ready)(void *user), void *user,
-                            int timeout_ms)
+[[gnu::flatten]] fanwire_status fanwire_wait(fanwire_context *context, bool (*ready)(void *user),
+                                             void *user, int timeout_ms)
 {
     struct question question = {context, ready, user, 0};
     uint64_t deadline = fw_deadline(context, timeout_ms);
@@ -525,7 +465,7 @@ bool fanwire_progress(fanwire_context *context)
     progress->host_armed = progress->host_stale = false;
     if (!progress->sleeper)
         fw_bell_reset(&progress->bell);
-    moved = step(context);
+    moved = step(context, &(struct fw_lull){});
     fw_unlock(context);
     return moved;
 }
@@ -549,6 +489,6 @@ int fanwire_arm(fanwire_context *context)
 void fanwire_set_interrupt_mode(fanwire_context *context, bool interrupt)
 {
     fw_enter(context);
-    context->progress.interrupt = interrupt;
+    context->progress.spin.never = interrupt;
     fw_unlock(context);
 }

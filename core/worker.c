@@ -152,3 +152,16 @@ bool fw_worker_poll(struct fw_worker *worker)
         handle(&events[i]);
     return count;
 }
+
+[[gnu::flatten]] bool fw_workers_poll(fanwire_context *context, unsigned tries)
+{
+    struct fw_progress *progress = &context->progress;
+    bool moved = progress->landed = false;
+
+    do {
+        for (struct fw_worker *it = context->open_workers; it; it = it->next_open)
+            moved |= fw_worker_poll(it);
+        moved |= progress->landed;
+    } while (!moved && --tries && !progress->lock.contenders);
+    return moved;
+}

@@ -92,9 +92,9 @@ static void listen_to(struct fw_stream *stream, uint32_t id, bool ping)
         (peer->threaded || is_kept_waiting(stream)) &&
         prolong(stream, &edge->silence, more, patience_of(stream)))
         fw_stream_report(stream, FW_REPORT_SILENT, id, FANWIRE_OK);
-    if (ping && TAILQ_EMPTY(&lane->channel.queue))
+    if (ping && STAILQ_EMPTY(&lane->channel.queue))
         fw_tell(stream, id, FW_PING, 0, 0);
-    if (!TAILQ_EMPTY(&lane->channel.queue)) {
+    if (!STAILQ_EMPTY(&lane->channel.queue)) {
         fw_channel_hurry(lane);
         edge->asked_at = stream->watch.ticks;
         edge->signs = signs;

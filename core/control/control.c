@@ -63,9 +63,9 @@ struct fw_note *fw_control_take_note(struct fw_control *control)
     return note;
 }
 
-bool fw_control_has_notes(const struct fw_control *control)
+const atomic_bool *fw_control_has_notes(const struct fw_control *control)
 {
-    return control->has_notes;
+    return &control->has_notes;
 }
 
 static void run_timers(struct fw_control *control, uint64_t now)

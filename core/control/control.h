@@ -104,7 +104,7 @@ void fw_control_unbind(struct fw_control *control, uint64_t id);
 
 /* The next note, for the caller to free; or NULL. */
 struct fw_note *fw_control_take_note(struct fw_control *control);
-bool fw_control_has_notes(const struct fw_control *control);
+const atomic_bool *fw_control_has_notes(const struct fw_control *control);
 
 /* In place of the thread, on a simulated platform: a step, and when the next is due at the latest.
  */

@@ -5,7 +5,7 @@
 
 #include "shm.h"
 
-static void ring_doorbell(struct fanwire_ep *ep)
+[[gnu::noinline]] static void ring_doorbell(struct fanwire_ep *ep)
 {
     if (ep->error)
         return;
@@ -24,7 +24,8 @@ static void wake_reader(struct fanwire_ep *ep)
         ring_doorbell(ep);
 }
 
-static fanwire_status check_send(struct fanwire_ep *ep, const struct fanwire_op *op)
+[[gnu::noinline]] static fanwire_status check_send(struct fanwire_ep *ep,
+                                                   const struct fanwire_op *op)
 {
     const struct fanwire_host *host = ep->worker->host;
 
@@ -45,13 +46,17 @@ static fanwire_status check_send(struct fanwire_ep *ep, const struct fanwire_op 
     return FANWIRE_OK;
 }
 
-fanwire_status shm_send(struct fanwire_ep *ep, struct fanwire_op *op)
+[[gnu::flatten]] fanwire_status shm_send(struct fanwire_ep *ep, struct fanwire_op *op)
 {
-    fanwire_status status = check_send(ep, op);
+    fanwire_status status;
 
-    if (status != FANWIRE_OK)
+    if (ep->state == SHM_OPEN && !op->length && op->send.header_length <= RING_INLINE)
+        status = ring_write(&ep->out, op->send.header, op->send.header_length, NULL, 0);
+    else if ((status = check_send(ep, op)))
         return status;
-    status = ring_write(&ep->out, op->send.header, op->send.header_length, op->data, op->length);
+    else
+        status =
+            ring_write(&ep->out, op->send.header, op->send.header_length, op->data, op->length);
     if (status == FANWIRE_OK && op->flags & FANWIRE_OP_MORE) {
         ep->doorbell_due = true;
         return FANWIRE_OK;
@@ -65,8 +70,8 @@ fanwire_status shm_send(struct fanwire_ep *ep, struct fanwire_op *op)
     return ep->worker->host->fail(ep->worker->host, status, "%s", ep->reason);
 }
 
-static void deliver(struct fanwire_ep *ep, const struct fanwire_frame *frame,
-                    const uint8_t *payload)
+[[gnu::noinline]] static void deliver(struct fanwire_ep *ep, const struct fanwire_frame *frame,
+                                      const uint8_t *payload)
 {
     const struct fanwire_host *host = ep->worker->host;
     size_t length;
@@ -114,7 +119,8 @@ static struct fanwire_event *poll_rings(struct fanwire_ep *ep, struct fanwire_ev
             shm_ep_break(ep, FANWIRE_ERR_PROTOCOL, "the peer corrupted the incoming ring", 0);
             break;
         }
-        deliver(ep, &event->frame, payload);
+        if (event->frame.payload_length)
+            deliver(ep, &event->frame, payload);
         if (ring_consume(&ep->in, &event->frame) && ring_must_wake(&ep->in.ring->writer_asleep))
             ring_doorbell(ep);
         event = raise_event(ep, event, FANWIRE_EVENT_RECEIVED);

@@ -46,7 +46,7 @@ test_perf_reports_each_size_and_what_carried_it() {
 
 test_perf_times_each_kind_of_operation() {
     for transport in tcp shm; do
-        for test in put get 'put --allocate' 'get --allocate' send ping barrier view 'view --allocate' \
+        for test in put get 'put --allocate' 'get --allocate' send ping echo barrier view 'view --allocate' \
             'stream -c 100' all 'regions -c 100'; do
             # shellcheck disable=SC2086
             FANWIRE_TRANSPORTS=$transport succeeds fanwire run -n 2 fanwire perf $test -s 65533 -n 1 -w 0 --json

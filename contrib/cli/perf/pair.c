@@ -110,6 +110,23 @@ static bool ping(struct perf_job *job, size_t length, unsigned count)
     return true;
 }
 
+static unsigned unanswered; /* at rank 0 */
+
+static void on_echo(struct perf_job *job, const void *data, size_t length)
+{
+    if (job->rank || --unanswered)
+        broken |= fanwire_send(context, other, data, length) != FANWIRE_OK;
+    on_data(job, data, length);
+}
+
+static bool echo(struct perf_job *job, size_t length, unsigned count)
+{
+    unsigned rounds = (count + 1) / 2;
+
+    unanswered = rounds;
+    return (job->rank || post(job, length)) && await(rounds);
+}
+
 /* At rank 0, a handle is the cue for a get; at rank 1, the answer says that all have ended. */
 static void on_region(struct perf_job *job, const void *data, size_t length)
 {
@@ -182,3 +199,10 @@ const struct perf_test perf_ping = {.name = "ping",
                                     .run = ping,
                                     .set_up = meet,
                                     .message = on_data};
+const struct perf_test perf_echo = {.name = "echo",
+                                    .pair = true,
+                                    .repeats = true,
+                                    .messages = true,
+                                    .run = echo,
+                                    .set_up = meet,
+                                    .message = on_echo};

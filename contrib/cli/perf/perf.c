@@ -25,6 +25,7 @@ static const char usage[] =
     "  regions  rank 1 registers many, rank 0 reads each, and they are freed\n"
     "  send     a stream of messages from rank 0 to rank 1\n"
     "  ping     one message there, and one back; the time is that of one way\n"
+    "  echo     the same, but the handlers answer: from the send until the handler has it\n"
     "\n"
     "  -s, --sizes LIST  such as 1MiB,16MiB; A-B stands for A, 4A, 16A, ... B\n"
     "  -n, --runs N      timed runs of each size (default 5, and more of short ones)\n"
@@ -36,8 +37,8 @@ static const char usage[] =
     "CPU is the processor time of one operation, added up over all members.\n";
 
 static const struct perf_test *const tests[] = {
-    &perf_mcast, &perf_view, &perf_stream,  &perf_all,  &perf_barrier,
-    &perf_put,   &perf_get,  &perf_regions, &perf_send, &perf_ping};
+    &perf_mcast, &perf_view,    &perf_stream, &perf_all,  &perf_barrier, &perf_put,
+    &perf_get,   &perf_regions, &perf_send,   &perf_ping, &perf_echo};
 
 enum { MAX_SIZES = 256, MAX_RUNS = 1000000, MAX_COUNT = 10000, RUN_BYTES = 64 << 20 };
 

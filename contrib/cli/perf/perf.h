@@ -45,7 +45,7 @@ struct perf_test {
 };
 
 extern const struct perf_test perf_mcast, perf_view, perf_stream, perf_all, perf_barrier, perf_put,
-    perf_get, perf_regions, perf_send, perf_ping;
+    perf_get, perf_regions, perf_send, perf_ping, perf_echo;
 
 /* report.c */
 /* What this member has sent so far, by transport and device. */
