@@ -25,6 +25,7 @@ enum {
     BATCH_FRAMES = 32,
     INBOX_LIMIT = 2 * FW_MAX_BODY,
     PROBE_BYTES = 256,
+    SMALL_BODY = 64,
 };
 
 #define PROBE_INTERVAL FW_MS
@@ -74,14 +75,14 @@ static void encode(struct fw_channel *channel, struct fw_post *post, unsigned ki
     channel->position += post->body_length;
 }
 
-/* Posts without a body are recycled, so that the data path does not allocate. */
+/* Posts with little or no body are recycled, so that the data path does not allocate. */
 struct fw_post *fw_post_new(struct fw_lane *lane, size_t body_length)
 {
-    struct fw_post *post = body_length ? NULL : STAILQ_FIRST(&lane->context->spare_posts);
+    struct fw_post *post = body_length <= SMALL_BODY ? fw_pool_take(&lane->context->spare_posts,
+                                                                    sizeof(*post) + SMALL_BODY)
+                                                     : malloc(sizeof(*post) + body_length);
 
-    if (post) {
-        STAILQ_REMOVE_HEAD(&lane->context->spare_posts, link);
-    } else if (!(post = malloc(sizeof(*post) + body_length))) {
+    if (!post) {
         fw_peer_out_of_memory(lane->peer);
         return NULL;
     }
@@ -94,10 +95,10 @@ struct fw_post *fw_post_new(struct fw_lane *lane, size_t body_length)
 
 void fw_post_free(struct fw_lane *lane, struct fw_post *post)
 {
-    if (post->body_length)
-        free(post);
+    if (post->body_length <= SMALL_BODY)
+        fw_pool_give(&lane->context->spare_posts, post);
     else
-        STAILQ_INSERT_HEAD(&lane->context->spare_posts, post, link);
+        free(post);
 }
 
 static void release(struct fw_lane *lane, struct fw_post *post, fanwire_status status)

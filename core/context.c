@@ -16,7 +16,9 @@ static void context_free(fanwire_context *context)
     fw_regions_free(context);
     fw_peers_free(context);
     fw_requests_free(context);
-    free(context->spare_delivery);
+    fw_pool_free(&context->spare_posts);
+    fw_pool_free(&context->spare_deliveries);
+    fw_pool_free(&context->spare_regions);
     fw_workers_free(context);
     if (context->control)
         fw_control_close(context->control);
@@ -41,7 +43,6 @@ static fanwire_status set_up(fanwire_context *context, const fanwire_config *con
     fw_requests_init(context);
     TAILQ_INIT(&context->peers);
     TAILQ_INIT(&context->timers);
-    STAILQ_INIT(&context->spare_posts);
     if ((status = fw_progress_init(context)) || (status = fw_env_init(&context->env, config)) ||
         (status = fw_catalog_init(&context->catalog, &context->env, config)) ||
         (status = fw_workers_init(context)))

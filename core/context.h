@@ -8,6 +8,7 @@
 #include "control/control.h"
 #include "locality.h"
 #include "lock.h"
+#include "pool.h"
 #include "spin.h"
 #include "task.h"
 #include "wire.h"
@@ -116,7 +117,6 @@ struct fanwire_context {
     struct fw_idmap peers_by_id;
     struct fw_peer *last_found;
     TAILQ_HEAD(, fw_peer) peers;
-    STAILQ_HEAD(, fw_post) spare_posts;
     uint64_t deliveries; /* frames and native operations that peers have confirmed */
 
     struct fw_region_slot *slots;
@@ -126,9 +126,9 @@ struct fanwire_context {
     fanwire_notice_fn *notice_handler;
     fanwire_endpoint_fn *endpoint_handler;
     void *handler_user, *notice_user, *endpoint_user;
-    void *spare_delivery; /* of a message */
-    size_t own_backlog;   /* bytes of messages to ourselves */
+    size_t own_backlog; /* bytes of messages to ourselves */
     struct fw_requests requests;
+    struct fw_pool spare_posts, spare_deliveries, spare_regions;
     bool closing;
     void *components[]; /* the state of each of fw_components */
 };

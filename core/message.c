@@ -79,10 +79,10 @@ static void call_handler(struct fw_task *task)
     fw_unlock(context);
     context->handler(context->handler_user, delivery->from, delivery->data, delivery->length);
     fw_enter(context);
-    if (context->spare_delivery || delivery->length > SMALL)
-        free(delivery);
+    if (delivery->length <= SMALL)
+        fw_pool_give(&context->spare_deliveries, delivery);
     else
-        context->spare_delivery = delivery;
+        free(delivery);
 }
 
 static void call_handler_for_own(struct fw_task *task)
@@ -122,10 +122,11 @@ static bool deliver(fanwire_context *context, uint32_t from, void (*run)(struct 
 
     if (!context->handler)
         return drop(context, from);
-    if (length <= SMALL && (delivery = context->spare_delivery))
-        context->spare_delivery = NULL;
-    else if (length > FANWIRE_MAX_MESSAGE ||
-             !(delivery = malloc(sizeof(*delivery) + fw_max(length, SMALL))))
+    if (length > FANWIRE_MAX_MESSAGE)
+        return false;
+    delivery = length <= SMALL ? fw_pool_take(&context->spare_deliveries, sizeof(*delivery) + SMALL)
+                               : malloc(sizeof(*delivery) + length);
+    if (!delivery)
         return false;
     delivery->callback.queue = NULL;
     delivery->callback.run = run;

@@ -344,8 +344,6 @@ void fw_peers_free(fanwire_context *context)
             fw_idmap_remove(&context->peers_by_id, peer);
         peer_free(peer);
     }
-    for (struct fw_post *post; (post = STAILQ_FIRST(&context->spare_posts)); free(post))
-        STAILQ_REMOVE_HEAD(&context->spare_posts, link);
 }
 
 fanwire_status fanwire_add_member(fanwire_context *context, uint32_t id, const char *address)

@@ -292,20 +292,27 @@ bool fw_wait_until(fanwire_context *context, bool (*done)(void *), void *argumen
     return reached;
 }
 
+/* The thread's time aside. One that follows the last closely goes on with its count. */
+struct rest {
+    uint64_t naps, ended_at;
+};
+
 /*
  * Waking the thread at the end of every wait would cost a caller in a tight loop dearly. So it
  * naps, and asks to be woken only once a wait has outlasted a nap.
  */
-static void stand_aside(fanwire_context *context)
+static void stand_aside(fanwire_context *context, struct rest *rest)
 {
     struct fw_progress *progress = &context->progress;
     unsigned signals = progress->park.signals;
-    uint64_t waits, naps = 0;
+    uint64_t waits;
 
+    if (fw_now(&context->env) - rest->ended_at > NAP)
+        rest->naps = 0;
     fw_unlock(context); /* taking it after each nap would hold the waiter up */
     do {
         waits = progress->waits;
-        progress->dozing = ++naps > SHORT_NAPS;
+        progress->dozing = ++rest->naps > SHORT_NAPS;
     } while (!fw_condition_sleep(&progress->park, signals, progress->dozing ? LONG_NAP : NAP) &&
              waits != progress->waits);
     progress->dozing = false;
@@ -314,6 +321,7 @@ static void stand_aside(fanwire_context *context)
     if (progress->waiters && !progress->stopping)
         fw_condition_wait(&progress->park, &progress->lock, -1);
     progress->parked = false;
+    rest->ended_at = fw_now(&context->env);
 }
 
 /* A step sends the bundles, so one after each message would leave nothing to gather. */
@@ -338,11 +346,12 @@ static void *run_thread(void *argument)
     fanwire_context *context = argument;
     struct fw_progress *progress = &context->progress;
     struct fw_lull lull = {};
+    struct rest rest = {};
 
     fw_enter(context);
     while (!progress->stopping) {
         if (progress->waiters) {
-            stand_aside(context);
+            stand_aside(context, &rest);
         } else if (progress->stream.flowing) {
             serve_stream(context);
         } else if (step(context, &lull)) {

@@ -35,13 +35,16 @@ static fanwire_status region_new(fanwire_context *context, size_t ranges, unsign
     fanwire_status status = context->free_slot ? FANWIRE_OK : grow_slots(context);
     struct fw_region_slot *slot;
     fanwire_region *region;
+    size_t size;
 
     if (status)
         return status;
-    if (!(region = malloc(sizeof(*region) + (ranges + 1) * sizeof(region->ranges[0]))))
+    size = sizeof(*region) + (fw_max(ranges, 1) + 1) * sizeof(region->ranges[0]);
+    if (!(region = ranges <= 1 ? fw_pool_take(&context->spare_regions, size) : malloc(size)))
         return fw_no_memory();
     slot = &context->slots[context->free_slot];
-    *region = (fanwire_region){.context = context, .root = region, .users = 1, .memory.fd = -1};
+    *region = (fanwire_region){
+        .context = context, .root = region, .users = 1, .memory.fd = -1, .pooled = ranges <= 1};
     region->ranges[0] = (struct fw_range){};
     region->handle = (struct fw_handle){.owner = context->self->id,
                                         .id = context->free_slot,
@@ -168,7 +171,10 @@ static void region_free(fanwire_region *region)
         *region->released = true;
     if (region->on_release)
         fw_defer(region->context, region->on_release);
-    free(region);
+    if (region->pooled)
+        fw_pool_give(&region->context->spare_regions, region);
+    else
+        free(region);
 }
 
 void fw_region_hold(fanwire_region *region)

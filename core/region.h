@@ -43,6 +43,7 @@ struct fanwire_region {
     struct fw_hold_list holds;
     TAILQ_HEAD(, fw_reply) replies;
 
+    bool pooled;
     bool lasting; /* it serves more than one operation, so registering it pays sooner */
     struct fw_memory memory;
     struct fw_pin *pins;

@@ -7,6 +7,7 @@
 /* Times are nanoseconds. Zero is a fresh one. */
 struct fw_spin {
     uint64_t limit;
+    uint64_t round; /* that a yield takes in a crowd */
     bool never;
     bool crowded; /* other threads want the processor */
 
@@ -20,7 +21,7 @@ struct fw_spin {
 struct fw_lull {
     uint64_t looked_at, length;
     uint64_t yielded_at; /* a length */
-    bool polls_again;
+    bool polls_again, yielded;
 };
 
 enum fw_pause { FW_POLL_AGAIN, FW_YIELD, FW_SLEEP };

@@ -231,6 +231,7 @@ static void release(fanwire_context *context)
 {
     fw_form_forget(context, NULL);
     fw_views_free(context);
+    fw_pool_free(&fw_multicast_of(context)->spare_objects);
 }
 
 const struct fw_component fw_multicast_component = {

@@ -55,6 +55,7 @@ struct fw_multicast {
     TAILQ_HEAD(fw_letter_list, fw_letter) letters;
     size_t letter_count;
 
+    struct fw_pool spare_objects;
     void *by_notice; /* a tree of objects */
     uint32_t next_notice;
 

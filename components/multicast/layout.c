@@ -8,26 +8,41 @@ static int compare_by_host(const void *first, const void *second, void *argument
     return a == b ? fw_compare_ids(first, second) : a < b ? -1 : 1;
 }
 
-/* Turns a circle of indices into one of ids, and adds our edges of its tree. */
-static void join(struct fw_layout *layout, struct fw_circle *circle, const struct fw_seat *seats,
-                 uint32_t rank)
+static void add_binomial_edges(struct fw_layout *layout, const struct fw_circle *circle)
 {
     uint32_t bit = 1;
 
-    circle->rank = FANWIRE_NOBODY;
-    for (uint32_t i = 0; i < circle->count; i++) {
-        if (circle->ids[i] == rank)
-            circle->rank = i;
-        circle->ids[i] = seats[circle->ids[i]].id;
-    }
-    if (circle->rank == FANWIRE_NOBODY)
-        return;
     while (bit <= circle->rank)
         bit *= 2;
     if (circle->rank)
         layout->parent = circle->ids[circle->rank - bit / 2];
     for (; circle->rank + bit < circle->count; bit *= 2)
         layout->children[layout->child_count++] = circle->ids[circle->rank + bit];
+}
+
+/* A frame into shared memory costs far less than a hop, which may have to wait for a processor. */
+static void add_wide_edges(struct fw_layout *layout, const struct fw_circle *circle)
+{
+    uint32_t first = circle->rank * FW_WIDE_TREE + 1;
+
+    if (circle->rank)
+        layout->parent = circle->ids[(circle->rank - 1) / FW_WIDE_TREE];
+    for (uint32_t i = first; i < fw_min(first + FW_WIDE_TREE, circle->count); i++)
+        layout->children[layout->child_count++] = circle->ids[i];
+}
+
+/* Turns a circle of indices into one of ids, and adds our edges of its tree. */
+static void join(struct fw_layout *layout, struct fw_circle *circle, const struct fw_seat *seats,
+                 uint32_t rank, bool wide)
+{
+    circle->rank = FANWIRE_NOBODY;
+    for (uint32_t i = 0; i < circle->count; i++) {
+        if (circle->ids[i] == rank)
+            circle->rank = i;
+        circle->ids[i] = seats[circle->ids[i]].id;
+    }
+    if (circle->rank != FANWIRE_NOBODY)
+        (wide ? add_wide_edges : add_binomial_edges)(layout, circle);
 }
 
 bool fw_layout_init(struct fw_layout *layout, const struct fw_lineup *lineup,
@@ -66,8 +81,8 @@ bool fw_layout_init(struct fw_layout *layout, const struct fw_lineup *lineup,
         layout->largest_host = fw_max(layout->largest_host, ++run);
     }
     qsort(order, leaders->count, sizeof(*order), fw_compare_ids);
-    join(layout, leaders, seats, rank);
-    join(layout, locals, seats, rank);
+    join(layout, leaders, seats, rank, false);
+    join(layout, locals, seats, rank, layout->ring);
     return true;
 }
 

@@ -17,16 +17,17 @@ struct fw_circle {
     uint32_t rank; /* FANWIRE_NOBODY if we are not one of them */
 };
 
-enum { FW_MAX_NEIGHBOURS = 2 * 17 + 1 };
+enum { FW_MAX_NEIGHBOURS = 2 * 17 + 1, FW_WIDE_TREE = 32, FW_MAX_CHILDREN = 17 + FW_WIDE_TREE };
 
 struct fw_layout {
     struct fw_circle circles[FW_LEVELS];
     bool ring; /* this host's members can all map their leader's memory */
     uint32_t largest_host;
 
-    /* The tree for announcements and acknowledgements: a binomial one at each level. */
+    /* The tree for announcements and acknowledgements: binomial at each level, or wide with a ring.
+     */
     uint32_t parent; /* FANWIRE_NOBODY at the sender */
-    uint32_t children[FW_MAX_NEIGHBOURS - 1];
+    uint32_t children[FW_MAX_CHILDREN];
     unsigned child_count;
 };
 

@@ -1,14 +1,21 @@
 /* The life of one object at one member, from its announcement to its completion. */
 #include "protocol.h"
 
+static void drop_inline_copy(struct fw_object *object)
+{
+    if (object->inline_copy != object->few_bytes)
+        free(object->inline_copy);
+    object->inline_copy = NULL;
+}
+
 static void object_free(struct fw_object *object)
 {
     fw_view_drop(object->view);
     fw_view_drop(object->store);
-    free(object->inline_copy);
+    drop_inline_copy(object);
     free(object->held.bits);
     free(object->lacking);
-    free(object);
+    fw_pool_give(&fw_multicast_of(object->stream->context)->spare_objects, object);
 }
 
 /* `incoming` at a receiver, `delivered` at the sender. */
@@ -84,7 +91,8 @@ static struct fw_object **slot_of(const struct fw_object *object)
 
 struct fw_object *fw_object_new(struct fw_stream *stream, uint64_t id)
 {
-    struct fw_object *object = make_room(stream, id) ? malloc(sizeof(*object)) : NULL;
+    struct fw_pool *spares = &fw_multicast_of(stream->context)->spare_objects;
+    struct fw_object *object = make_room(stream, id) ? fw_pool_take(spares, sizeof(*object)) : NULL;
 
     if (!object) {
         fw_explain("out of memory");
@@ -126,7 +134,9 @@ static bool rides_inline(const struct fw_object *object)
 
 static bool make_inline_copy(struct fw_object *object)
 {
-    if (!(object->inline_copy = malloc(object->info.length)))
+    if (object->info.length <= sizeof(object->few_bytes))
+        object->inline_copy = object->few_bytes;
+    else if (!(object->inline_copy = malloc(object->info.length)))
         fw_stream_give_up(object->stream, fw_no_memory());
     return object->inline_copy;
 }
@@ -229,6 +239,8 @@ static void drop_schedule(struct fw_object *object)
 {
     struct fw_part *part = &object->part;
 
+    if (!object->blocks && !part->targets)
+        return;
     while (part->target_count)
         free(part->targets[--part->target_count].held.bits);
     free(part->targets);
@@ -300,8 +312,7 @@ void fw_object_settle(struct fw_object *object)
         return;
     let_go(object);
     if (object->inline_copy && object->info.length > FW_MIN_BLOCK) { /* a backlog keeps no bytes */
-        free(object->inline_copy);
-        object->inline_copy = NULL;
+        drop_inline_copy(object);
         object->plan = (struct fw_plan){FANWIRE_ALGORITHM_CHAIN, object->info.length, 1};
         object->blocks = object->held.prefix = 1;
     }

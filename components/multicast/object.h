@@ -98,7 +98,7 @@ struct fw_object {
     bool releasing, released; /* its region has been revoked; and is gone */
     bool exposed;             /* a feeder knows its name */
     bool disturbed; /* a block may come twice, so that one may be landing when it is complete */
-    uint8_t *inline_copy;
+    uint8_t *inline_copy, few_bytes[64];
     struct fw_view *view;  /* its memory, if that is not the caller's */
     struct fw_view *store; /* what the leader shows to its readers */
     uint64_t stored;       /* bytes of that */

@@ -120,7 +120,7 @@ struct fw_stream {
     uint32_t epoch;
     struct fw_lineup lineup;
     struct fw_layout layout;
-    struct fw_child children[FW_MAX_NEIGHBOURS];
+    struct fw_child children[FW_MAX_CHILDREN];
     bool lagging;
     bool impatient; /* the sender has a use for the healthy members' finishing early */
 

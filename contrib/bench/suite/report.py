@@ -58,7 +58,7 @@ def by_gap(results: Results, table: str) -> str:
         ours = [times.pop(name) for name in list(times) if name.startswith("Fanwire")]
         limit = times.pop("Limit", 0)
         best = min(times, key=times.__getitem__, default="")
-        gap = max(ours[0], limit) / max(times[best], limit) if best else 0
+        gap = max(ours[0], limit) / max(times[best], limit) if best and ours else 0
         cells = [row, " / ".join(map(duration, ours)), duration(limit) if limit else ""]
         lines.append((gap, [*cells, best, f"{gap:.2f}"]))
     heading = ["", "Fanwire", "Limit", "The best other", "Fanwire's time over that"]
