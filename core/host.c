@@ -70,5 +70,6 @@ void fw_host_init(struct fw_host *host, const struct fw_transport *transport)
         .number = host_number,
         .random = host_random,
         .copy = fw_copy_arrival,
+        .stage = fw_copy_staged,
     };
 }

@@ -55,7 +55,7 @@ static fanwire_status copy_within_context(const struct fw_operation *operation,
         uint64_t offset = transfer->local_offset + done;
 
         if (transfer->kind == FW_PUT)
-            fw_region_read(transfer->local, offset, span.iov_base, span.iov_len);
+            fw_region_read(transfer->local, offset, span.iov_base, span.iov_len, memmove);
         else
             fw_region_write(transfer->local, offset, span.iov_base, span.iov_len, false);
         done += span.iov_len;

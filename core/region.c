@@ -259,12 +259,13 @@ struct iovec fw_region_span(const fanwire_region *region, uint64_t offset, uint6
     return (struct iovec){range->address + (at - range->start), fw_min(limit, range[1].start - at)};
 }
 
-void fw_region_read(const fanwire_region *region, uint64_t offset, void *to, uint64_t length)
+void fw_region_read(const fanwire_region *region, uint64_t offset, void *to, uint64_t length,
+                    typeof(memcpy) *copy)
 {
     for (uint64_t done = 0; done < length;) {
         struct iovec span = fw_region_span(region, offset + done, length - done);
 
-        memmove((uint8_t *)to + done, span.iov_base, span.iov_len);
+        copy((uint8_t *)to + done, span.iov_base, span.iov_len);
         done += span.iov_len;
     }
 }

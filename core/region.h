@@ -82,7 +82,8 @@ size_t fw_search_starts(const void *items, size_t count, size_t item_size, uint6
 size_t fw_region_index(const fanwire_region *region, uint64_t offset);
 /* The contiguous bytes at `offset`, `limit` at most, which is not 0. */
 struct iovec fw_region_span(const fanwire_region *region, uint64_t offset, uint64_t limit);
-void fw_region_read(const fanwire_region *region, uint64_t offset, void *to, uint64_t length);
+void fw_region_read(const fanwire_region *region, uint64_t offset, void *to, uint64_t length,
+                    typeof(memcpy) *copy);
 /* With `stream`, past the cache: for bytes that nobody will read soon. */
 void fw_region_write(fanwire_region *region, uint64_t offset, const void *from, uint64_t length,
                      bool stream);

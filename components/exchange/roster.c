@@ -1,12 +1,28 @@
 /* Lists of members. */
 #include "allgather.h"
 
-static fanwire_status check(struct fw_roster *roster, fanwire_context *context, uint32_t *scratch)
+static fanwire_status check_list(fanwire_context *context, uint32_t *ids, size_t count)
 {
+    qsort(ids, count, sizeof(*ids), fw_compare_ids);
+    for (size_t i = 0; i < count; i++) {
+        if (!fw_control_knows(context->control, ids[i]))
+            return fw_fail(FANWIRE_ERR_INVALID, "the job has no member %u", ids[i]);
+        if (i && ids[i] == ids[i - 1])
+            return fw_fail(FANWIRE_ERR_INVALID, "the list of members has %u twice", ids[i]);
+    }
+    return FANWIRE_OK;
+}
+
+/* The whole job's list is right as it is. */
+static fanwire_status check(struct fw_roster *roster, fanwire_context *context, bool given,
+                            uint32_t *scratch)
+{
+    size_t size = roster->count * sizeof(*scratch);
+
+    if (given && check_list(context, memcpy(scratch, roster->ids, size), roster->count))
+        return FANWIRE_ERR_INVALID;
     roster->rank = FANWIRE_NOBODY;
     for (uint32_t i = 0; i < roster->count; i++) {
-        if (!fw_control_knows(context->control, roster->ids[i]))
-            return fw_fail(FANWIRE_ERR_INVALID, "the job has no member %u", roster->ids[i]);
         if (roster->ids[i] == context->self->id)
             roster->rank = i;
         scratch[i] = htole32(roster->ids[i]);
@@ -14,12 +30,7 @@ static fanwire_status check(struct fw_roster *roster, fanwire_context *context, 
     if (roster->rank == FANWIRE_NOBODY)
         return fw_fail(FANWIRE_ERR_INVALID, "the list of members lacks this one, %u",
                        context->self->id);
-    roster->digest = fw_hash64(scratch, roster->count * sizeof(*scratch));
-    qsort(scratch, roster->count, sizeof(*scratch), fw_compare_ids);
-    for (uint32_t i = 1; i < roster->count; i++)
-        if (scratch[i] == scratch[i - 1])
-            return fw_fail(FANWIRE_ERR_INVALID, "the list of members has %u twice",
-                           le32toh(scratch[i]));
+    roster->digest = fw_hash64(scratch, size);
     return FANWIRE_OK;
 }
 
@@ -39,7 +50,7 @@ fanwire_status fw_roster_init(struct fw_roster *roster, fanwire_context *context
         memcpy(roster->ids, ids, count * sizeof(*ids));
     roster->count = count;
     scratch = malloc(count * sizeof(*scratch));
-    status = roster->ids && scratch ? check(roster, context, scratch) : fw_no_memory();
+    status = roster->ids && scratch ? check(roster, context, ids, scratch) : fw_no_memory();
     free(scratch);
     if (status) {
         free(roster->ids);

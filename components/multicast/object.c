@@ -157,7 +157,7 @@ void fw_object_announce(struct fw_object *object)
         if (rides_inline(object) && !make_inline_copy(object))
             return;
         if (object->inline_copy)
-            fw_region_read(object->region, 0, object->inline_copy, object->info.length);
+            fw_region_read(object->region, 0, object->inline_copy, object->info.length, memcpy);
         object->may_use_ring = stream->group->params.algorithm == FANWIRE_ALGORITHM_AUTO;
         object->state = FW_OBJECT_RUNNING;
         object->since = stream->watch.ticks;

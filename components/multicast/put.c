@@ -161,7 +161,8 @@ void fw_put_start_from_copy(struct fw_put *put)
         fw_stream_give_up(object->stream, fw_no_memory());
         drop(put);
     } else if (object->region) {
-        fw_region_read(object->region, put->transfer.local_offset, put->copy, put->transfer.length);
+        fw_region_read(object->region, put->transfer.local_offset, put->copy, put->transfer.length,
+                       memcpy);
         fw_put_start(put);
     } else {
         put->reread.run = reread;

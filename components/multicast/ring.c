@@ -6,11 +6,13 @@
  * An object that fits is put there at once. For a larger one the leader would have to wait for the
  * readers anyway, so it first hears what each of them wants.
  */
+#include "core/copy.h"
 #include "protocol.h"
 
 enum {
     LEAST_FILL = 32 << 10,
     FILLS_PER_OBJECT = 8, /* at least, so that copying in and copying out overlap */
+    SLOTS_PER_READER = 4,
 };
 
 static const struct fw_circle *host_of(const struct fw_stream *stream)
@@ -70,7 +72,7 @@ static fanwire_status open_ring(struct fw_stream *stream)
 
 static bool blocks_next_slot(const struct fw_ring *ring, uint32_t rank)
 {
-    return ring->pending && ring->pending[rank] & 1 << ring->filled % FW_RING_SLOTS;
+    return ring->pending && ring->pending[rank] & 1 << ring->next;
 }
 
 static bool wants(const struct fw_object *object, uint32_t rank, uint64_t end)
@@ -79,6 +81,16 @@ static bool wants(const struct fw_object *object, uint32_t rank, uint64_t end)
 
     return !part->by_claim || (part->claims[rank] < object->blocks &&
                                part->claims[rank] * object->plan.block_size < end);
+}
+
+/* The fewer there are, the surer they stay in the cache; but each reader may be held up for a
+ * while. */
+static unsigned slots_for(const struct fw_object *object)
+{
+    uint32_t readers = host_of(object->stream)->count - 1;
+
+    return object->part.by_claim ? fw_min(SLOTS_PER_READER * readers, FW_RING_SLOTS)
+                                 : FW_RING_SLOTS;
 }
 
 /* One slot in each turn of the task, so that word of it leaves before the next is copied. */
@@ -90,8 +102,7 @@ static void fill_slot(struct fw_object *object)
     uint64_t length = object->info.length, offset = object->part.ring_offset;
     uint64_t fill =
         fw_min(fw_max(length / FILLS_PER_OBJECT / 4096 * 4096, LEAST_FILL), FW_SLOT_SIZE);
-    struct fw_slot slot = {object->info.id, offset, fw_min(fill, length - offset),
-                           ring->filled % FW_RING_SLOTS};
+    struct fw_slot slot = {object->info.id, offset, fw_min(fill, length - offset), ring->next};
     fanwire_status status;
 
     if (fw_object_extent(object) < offset + slot.length)
@@ -104,9 +115,10 @@ static void fill_slot(struct fw_object *object)
         if (blocks_next_slot(ring, rank))
             return;
     fw_region_read(object->region, offset,
-                   ring->region->ranges[0].address + (size_t)slot.index * FW_SLOT_SIZE,
-                   slot.length);
+                   ring->region->ranges[0].address + (size_t)slot.index * FW_SLOT_SIZE, slot.length,
+                   fw_copy_staged);
     ring->filled++;
+    ring->next = (ring->next + 1) % slots_for(object);
     object->part.ring_offset += slot.length;
     for (uint32_t rank = 1; rank < host->count; rank++) {
         if (!wants(object, rank, offset + slot.length))

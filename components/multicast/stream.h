@@ -35,6 +35,7 @@ struct fw_slot {
 struct fw_ring {
     uint32_t filled;
     /* At the leader. */
+    uint8_t next; /* slot to fill */
     fanwire_region *region;
     uint16_t
         *pending; /* for each member of the host, a bit for each slot that it has yet to take */

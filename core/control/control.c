@@ -273,22 +273,24 @@ static bool knows(const struct fw_control *control, uint32_t id)
 size_t fw_control_members(struct fw_control *control, uint32_t **ids)
 {
     const struct member *member;
-    size_t count, i = 0;
+    size_t count, i = 0, removed = 0, listed;
 
     pthread_mutex_lock(&control->lock);
     count = control->size;
     TAILQ_FOREACH (member, &control->members, link) {
         count += is_extra(control, member);
-        count -= member->id < control->size && member->removed;
+        removed += member->id < control->size && member->removed;
     }
+    count -= removed;
     if (ids && (*ids = malloc(fw_max(count, 1) * sizeof(**ids)))) {
         for (uint32_t id = 0; id < control->size; id++)
-            if (knows(control, id))
+            if (!removed || knows(control, id))
                 (*ids)[i++] = id;
+        listed = i;
         TAILQ_FOREACH (member, &control->members, link)
             if (is_extra(control, member))
                 (*ids)[i++] = member->id;
-        qsort(*ids, count, sizeof(**ids), fw_compare_ids);
+        qsort(*ids + listed, count - listed, sizeof(**ids), fw_compare_ids);
     }
     pthread_mutex_unlock(&control->lock);
     return count;

@@ -166,7 +166,7 @@ static fanwire_status send_bulk(struct fanwire_ep *ep, struct fanwire_op *op)
             recycle_transfer(out, bulk);
             return status;
         }
-        memcpy(bulk->data, op->data, op->length);
+        ep->worker->host->stage(bulk->data, op->data, op->length);
         bulk->op = NULL;
     }
     out->bulks_pending++;

@@ -51,12 +51,12 @@ static void wake_reader(struct fanwire_ep *ep)
     fanwire_status status;
 
     if (ep->state == SHM_OPEN && !op->length && op->send.header_length <= RING_INLINE)
-        status = ring_write(&ep->out, op->send.header, op->send.header_length, NULL, 0);
+        status = ring_write(&ep->out, op->send.header, op->send.header_length, NULL, 0, memcpy);
     else if ((status = check_send(ep, op)))
         return status;
     else
-        status =
-            ring_write(&ep->out, op->send.header, op->send.header_length, op->data, op->length);
+        status = ring_write(&ep->out, op->send.header, op->send.header_length, op->data, op->length,
+                            ep->worker->host->stage);
     if (status == FANWIRE_OK && op->flags & FANWIRE_OP_MORE) {
         ep->doorbell_due = true;
         return FANWIRE_OK;

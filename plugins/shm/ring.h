@@ -114,7 +114,7 @@ static inline void ring_claim(const struct ring_slot *slot)
 /* The lengths must be within the limits. Returns FANWIRE_OK, _AGAIN or _ERR_PROTOCOL. */
 static inline fanwire_status ring_write(struct ring_writer *writer, const void *header,
                                         uint32_t header_length, const void *payload,
-                                        uint32_t payload_length)
+                                        uint32_t payload_length, typeof(memcpy) *copy)
 {
     struct ring_slot *slot = &writer->ring->slots[writer->next.frames % RING_SLOTS];
     uint32_t bulk_size = ring_bulk_size(header_length, payload_length);
@@ -128,7 +128,7 @@ static inline fanwire_status ring_write(struct ring_writer *writer, const void *
     }
     memcpy(bytes, header, header_length);
     if (payload_length)
-        memcpy(bytes + header_length, payload, payload_length);
+        copy(bytes + header_length, payload, payload_length);
     writer->next.bytes += bulk_size;
     writer->next.frames++;
     if (!bulk_size)

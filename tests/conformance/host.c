@@ -85,6 +85,7 @@ const struct fanwire_host host = {
     .place = place,
     .hold = hold,
     .copy = memcpy,
+    .stage = memcpy,
 };
 
 static bool is_in(const char *directory, size_t length, const char *name)

@@ -44,6 +44,7 @@ static const struct fanwire_host fuzz_host = {.size = sizeof(fuzz_host),
                                               .fail = host_fail,
                                               .random = host_random,
                                               .place = host_place,
-                                              .copy = memcpy};
+                                              .copy = memcpy,
+                                              .stage = memcpy};
 
 #endif

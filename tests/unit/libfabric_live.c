@@ -45,7 +45,8 @@ static const struct fanwire_host host = {.size = sizeof(host),
                                          .random = fill,
                                          .place = place,
                                          .hold = hold_two_in_three,
-                                         .copy = memcpy};
+                                         .copy = memcpy,
+                                         .stage = memcpy};
 
 static void await(enum fanwire_event_kind kind, unsigned count)
 {

@@ -53,7 +53,7 @@ static fanwire_status write_frame(uint32_t header_length, uint32_t payload_lengt
     struct sample sample = {header_length, payload_length, below(RING_MAX_PAYLOAD - 1)};
     uint32_t index = writer.next.frames % RING_SLOTS;
     fanwire_status status = ring_write(&writer, &noise[sample.start], header_length,
-                                       &noise[sample.start + 1], payload_length);
+                                       &noise[sample.start + 1], payload_length, memcpy);
 
     if (status == FANWIRE_OK)
         in_flight[index] = sample;

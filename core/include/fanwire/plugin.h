@@ -155,6 +155,8 @@ struct fanwire_host {
     /* For payloads that go to a place: memcpy, but faster where they add up to more than a cache.
      */
     void *(*copy)(void *to, const void *from, size_t length);
+    /* Likewise for payloads that go to a reused buffer, from which another processor takes them. */
+    void *(*stage)(void *to, const void *from, size_t length);
 };
 
 enum fanwire_memory_kind {
