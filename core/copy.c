@@ -17,6 +17,8 @@ void fw_copy_race_count(struct fw_copy_race *race, size_t bytes, uint64_t time)
     if ((race->bytes += bytes) < FW_COPY_LAP)
         return;
     cost = race->time * FW_COPY_LAP / race->bytes + 1;
+    if (last == FW_COPY_TO_PAST_CACHE) /* the reader pays for this one too */
+        cost += cost / 8;
     race->time = race->bytes = 0;
     if (race->warm) /* one slow lap may have been preempted */
         race->cost[last] = known ? fw_min(cost, known + known / 8) : cost;

@@ -75,6 +75,7 @@ struct lf_request {
     size_t length;
     void *descriptor;
     struct lf_buffer *buffer;  /* that holds `data`, if it is ours */
+    uint8_t *held;             /* where the host wants a bulk that arrives; or NULL */
     uint64_t key, address;     /* the tag of a bulk is in `key` */
     struct lf_request *joined; /* the next bulk that travels with this one, and is in no queue */
     struct fanwire_op *op;     /* that has yet to be reported */
@@ -120,6 +121,8 @@ struct lf_input {
     uint32_t bulks_admitted, bulks_delivered;
     unsigned bulks_pending;
     uint64_t frames;
+    const uint8_t *run_end; /* of the bulks that have been placed end to end */
+    uint64_t run;
     bool news_wanted;
 };
 

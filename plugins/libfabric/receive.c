@@ -6,6 +6,8 @@
 
 #include <string.h>
 
+enum { LONG_RUN = 4 << 20 }; /* bytes, after which a destination is taken to be in no cache */
+
 /* A message is the first member of its slot. */
 static struct lf_arrival *slot_of(struct lf_request *message)
 {
@@ -78,6 +80,16 @@ static void *hold(const struct fanwire_ep *ep, const struct fanwire_frame *frame
     return host->hold(host, ep->user, frame, ep->in.frames);
 }
 
+/* The kernel copies into cold memory more slowly than into a stage and the host from there. */
+static bool is_better_staged(struct fanwire_ep *ep, const struct lf_request *bulk)
+{
+    struct lf_input *in = &ep->in;
+
+    in->run = (bulk->held == in->run_end ? in->run : 0) + bulk->length;
+    in->run_end = bulk->held + bulk->length;
+    return ep->worker->traits.provider->quirks & LF_SHARED_MEMORY && in->run > LONG_RUN;
+}
+
 static struct lf_request *expect_bulk(struct fanwire_ep *ep, const struct fanwire_frame *frame)
 {
     struct lf_input *in = &ep->in;
@@ -85,7 +97,8 @@ static struct lf_request *expect_bulk(struct fanwire_ep *ep, const struct fanwir
 
     *bulk = (struct lf_request){.ep = ep, .job = LF_RECEIVE_BULK, .length = frame->payload_length};
     bulk->key = lf_bulk_tag(ep, in->bulks_admitted++);
-    if (!(bulk->data = hold(ep, frame)) && lf_stage_take(ep, bulk))
+    bulk->data = bulk->held = hold(ep, frame);
+    if ((!bulk->held || is_better_staged(ep, bulk)) && lf_stage_take(ep, bulk))
         lf_ep_fail(ep, FANWIRE_ERR_NO_MEMORY,
                    "no memory for a frame; the memlock limit may be too low (`ulimit -l`)");
     in->frames++;
@@ -199,7 +212,10 @@ static void deliver_bulk(struct fanwire_ep *ep, const struct fanwire_frame *fram
 
     if (!bulk->buffer)
         return;
-    place(ep, frame, bulk->data);
+    if (bulk->held)
+        ep->worker->host->copy(bulk->held, bulk->data, bulk->length);
+    else
+        place(ep, frame, bulk->data);
     lf_stage_return(bulk);
 }
 
