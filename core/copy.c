@@ -1,36 +1,12 @@
 #include "copy.h"
-#include "base.h"
+#include "race.h"
+
+#include <string.h>
 
 enum {
     SHORT_COPY = 4096,
     LONG_RUN = 4 << 20, /* by now its start has left a processor's own cache */
-    LEAST_RACED = 32 << 10,
-    LAPS_PER_RACE = 128,
 };
-
-void fw_copy_race_count(struct fw_copy_race *race, size_t bytes, uint64_t time)
-{
-    enum fw_copy_way last = race->way;
-    uint64_t cost, known = race->cost[last];
-
-    race->time += time;
-    if ((race->bytes += bytes) < FW_COPY_LAP)
-        return;
-    cost = race->time * FW_COPY_LAP / race->bytes + 1;
-    if (last == FW_COPY_TO_PAST_CACHE) /* the reader pays for this one too */
-        cost += cost / 8;
-    race->time = race->bytes = 0;
-    if (race->warm) /* one slow lap may have been preempted */
-        race->cost[last] = known ? fw_min(cost, known + known / 8) : cost;
-    race->laps++;
-    for (enum fw_copy_way way = 0; way < FW_COPY_WAYS; way++) {
-        if (way != last && !(race->laps % LAPS_PER_RACE))
-            race->cost[way] = 0;
-        if (race->cost[way] < race->cost[race->way])
-            race->way = way;
-    }
-    race->warm = race->way == last;
-}
 
 #ifdef __x86_64__
 #include <x86intrin.h>
@@ -38,7 +14,10 @@ void fw_copy_race_count(struct fw_copy_race *race, size_t bytes, uint64_t time)
 enum {
     LINE = 64,
     AHEAD = 4096, /* the processor's own prefetching stops at each page */
+    LEAST_RACED = 32 << 10,
 };
+
+enum way { PLAIN, FROM_PAST_CACHE, TO_PAST_CACHE, WAYS };
 
 /*
  * Each line is loaded before the one ahead of it is stored. A load waits for earlier stores to the
@@ -46,7 +25,7 @@ enum {
  * ones.
  */
 [[gnu::target("avx2")]] static void copy_lines(__m256i *to, const __m256i_u *from, size_t lines,
-                                               enum fw_copy_way way)
+                                               enum way way)
 {
     __m256i low = from[0], high = from[1];
 
@@ -59,7 +38,7 @@ enum {
             low = from[0];
             high = from[1];
         }
-        if (way == FW_COPY_TO_PAST_CACHE) {
+        if (way == TO_PAST_CACHE) {
             __builtin_prefetch(ahead);
             _mm256_stream_si256(to, first);
             _mm256_stream_si256(to + 1, second);
@@ -72,11 +51,11 @@ enum {
     _mm_sfence();
 }
 
-static void copy(uint8_t *to, const uint8_t *from, size_t length, enum fw_copy_way way)
+static void copy(uint8_t *to, const uint8_t *from, size_t length, enum way way)
 {
     size_t done = 0;
 
-    if (way != FW_COPY_PLAIN && length >= 16 * LINE && __builtin_cpu_supports("avx2")) {
+    if (way != PLAIN && length >= 16 * LINE && __builtin_cpu_supports("avx2")) {
         size_t head = -(uintptr_t)to % LINE, lines = (length - head) / LINE;
 
         memcpy(to, from, head);
@@ -88,19 +67,26 @@ static void copy(uint8_t *to, const uint8_t *from, size_t length, enum fw_copy_w
 
 void fw_copy_past_cache(void *to, const void *from, size_t length)
 {
-    copy(to, from, length, FW_COPY_TO_PAST_CACHE);
+    copy(to, from, length, TO_PAST_CACHE);
 }
 
+/*
+ * Which way is fastest depends on whether the two processors share a cache, and on what else fills
+ * it. A virtual machine hides the first, and changes it; so the ways are timed.
+ */
 void *fw_copy_staged(void *to, const void *from, size_t length)
 {
-    static thread_local struct fw_copy_race race;
-    uint64_t start;
+    static thread_local struct fw_race race;
+    uint64_t start, time;
 
     if (length < LEAST_RACED)
         return memcpy(to, from, length);
     start = __rdtsc();
     copy(to, from, length, race.way);
-    fw_copy_race_count(&race, length, __rdtsc() - start);
+    time = __rdtsc() - start;
+    if (race.way == TO_PAST_CACHE) /* the reader pays for this one too */
+        time += time / 8;
+    fw_race_count(&race, WAYS, LONG_RUN, length, time);
     return to;
 }
 #else

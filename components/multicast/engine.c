@@ -52,8 +52,9 @@ double fw_engine_rate(const struct fw_stream *stream)
     return fw_meter_rate(&stream->meter, fw_engine_nominal_rate(stream));
 }
 
-struct fw_plan fw_engine_plan(const struct fw_stream *stream, const struct fw_object *object)
+struct fw_plan fw_engine_plan(struct fw_object *object)
 {
+    const struct fw_stream *stream = object->stream;
     const struct fanwire_group_params *params = &stream->group->params;
     const struct fw_peer *peer = first_hop(stream);
     enum fw_level top = fw_stream_top_level(stream);
@@ -64,6 +65,7 @@ struct fw_plan fw_engine_plan(const struct fw_stream *stream, const struct fw_ob
                            top == FW_BETWEEN_HOSTS && stream->layout.largest_host > 1,
                            top == FW_WITHIN_HOST && stream->layout.ring};
     struct fw_link_cost cost = {fw_engine_rate(stream), 1e-6, 1e-6, 1};
+    struct fw_plan plan;
 
     if (peer && peer->lanes[0]->link.route.worker) {
         const struct fw_link *link = &peer->lanes[0]->link;
@@ -77,7 +79,10 @@ struct fw_plan fw_engine_plan(const struct fw_stream *stream, const struct fw_ob
         }
         cost.overhead = fmax(cost.overhead, overhead);
     }
-    return fw_plan_choose(&wish, &load, &cost);
+    plan = fw_plan_choose(&wish, &load, &cost);
+    if (plan.block_size || !(cost.rate = fw_trial_enter(object)))
+        return plan;
+    return fw_plan_cut(&wish, &load, &cost);
 }
 
 struct fw_schedule fw_engine_schedule(const struct fw_object *object, enum fw_level level)
@@ -118,8 +123,9 @@ static bool look_ahead(struct fw_object *object, enum fw_level level)
     unsigned view =
         object->plan.algorithm == FANWIRE_ALGORITHM_BINOMIAL ? FW_LOOKAHEAD : SHORT_VIEW;
 
-    if (cursor->step < cursor->end && !cursor->sends &&
-        !(cursor->sends = calloc(FW_LOOKAHEAD, sizeof(*cursor->sends)))) {
+    if (cursor->step == cursor->end)
+        return cursor->count;
+    if (!cursor->sends && !(cursor->sends = calloc(FW_LOOKAHEAD, sizeof(*cursor->sends)))) {
         fw_stream_give_up(object->stream, fw_no_memory());
         return false;
     }

@@ -10,4 +10,4 @@ components_libcomponents_la_SOURCES += \
 	components/multicast/plan.h components/multicast/protocol.h components/multicast/put.c \
 	components/multicast/ring.c components/multicast/schedule.c components/multicast/schedule.h \
 	components/multicast/stream.c components/multicast/stream.h components/multicast/tell.c \
-	components/multicast/verdict.c components/multicast/view.c components/multicast/watch.c
+	components/multicast/trial.c components/multicast/verdict.c components/multicast/view.c components/multicast/watch.c

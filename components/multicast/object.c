@@ -147,7 +147,7 @@ void fw_object_announce(struct fw_object *object)
 
     object->resumed = object->state != FW_OBJECT_QUEUED;
     if (!object->resumed || object->blocks)
-        object->plan = fw_engine_plan(stream, object);
+        object->plan = fw_engine_plan(object);
     fw_log(&stream->context->env, FANWIRE_LOG_DEBUG,
            "group %u: object %ju of %ju bytes: %s, blocks of %ju, window %u", stream->group->number,
            (uintmax_t)object->info.id, (uintmax_t)object->info.length,
@@ -306,6 +306,8 @@ void fw_object_settle(struct fw_object *object)
     if (object->ending)
         return;
     stream->newest = stream->settled;
+    if (object->race && !object->resumed)
+        fw_trial_count(object);
     if (!TAILQ_EMPTY(&stream->command->laggards))
         object->settled_at = fw_now(&stream->context->env);
     if (!stream->group->params.reread)

@@ -2,6 +2,7 @@
 #ifndef FW_OBJECT_H
 #define FW_OBJECT_H
 
+#include "core/race.h"
 #include "core/request.h"
 #include "core/transfer.h"
 #include "group.h"
@@ -108,6 +109,7 @@ struct fw_object {
     struct fw_request request;
     bool unreadable; /* `reread` has failed */
     uint64_t announced_at, settled_at;
+    struct fw_race *race; /* that it counts for; or NULL */
     uint32_t *lacking;
 
     uint64_t ticket; /* 0 unless it is in the group's `open` */
@@ -175,7 +177,7 @@ void fw_intake_forget(struct fw_object *object);
 /* Of the sender's first hop, in bytes per second: as the device says; as measured. */
 double fw_engine_nominal_rate(const struct fw_stream *stream);
 double fw_engine_rate(const struct fw_stream *stream);
-struct fw_plan fw_engine_plan(const struct fw_stream *stream, const struct fw_object *object);
+struct fw_plan fw_engine_plan(struct fw_object *object);
 struct fw_schedule fw_engine_schedule(const struct fw_object *object, enum fw_level level);
 void fw_engine_prepare(struct fw_object *object);
 /* Takes the target's bits, unless it fails. */

@@ -120,22 +120,29 @@ static struct fw_plan shape(enum fanwire_algorithm algorithm, uint64_t block_siz
     return plan;
 }
 
+struct fw_plan fw_plan_cut(const struct fw_plan *wish, const struct fw_load *load,
+                           const struct fw_link_cost *cost)
+{
+    struct fw_plan binomial, chain;
+
+    if (wish->algorithm)
+        return shape(wish->algorithm, wish->block_size, load, cost);
+    binomial = shape(FANWIRE_ALGORITHM_BINOMIAL, wish->block_size, load, cost);
+    chain = shape(FANWIRE_ALGORITHM_CHAIN, wish->block_size, load, cost);
+    return time_of(&chain, load, cost) <= time_of(&binomial, load, cost) ? chain : binomial;
+}
+
 struct fw_plan fw_plan_choose(const struct fw_plan *wish, const struct fw_load *load,
                               const struct fw_link_cost *cost)
 {
     /* Blocks wait for word that the receiver is ready; in that time these bytes would be there. */
     double cheap =
         fmin(cost->rate * (cost->overhead + cost->latency), load->ring_only ? PAGE : FW_MAX_INLINE);
-    struct fw_plan binomial, chain;
 
     if (load->length <= FW_MIN_BLOCK ||
         (!wish->algorithm && !wish->block_size && (double)load->length <= cheap))
         return (struct fw_plan){FANWIRE_ALGORITHM_TREE, 0, 0};
-    if (wish->algorithm)
-        return shape(wish->algorithm, wish->block_size, load, cost);
-    binomial = shape(FANWIRE_ALGORITHM_BINOMIAL, wish->block_size, load, cost);
-    chain = shape(FANWIRE_ALGORITHM_CHAIN, wish->block_size, load, cost);
-    return time_of(&chain, load, cost) <= time_of(&binomial, load, cost) ? chain : binomial;
+    return fw_plan_cut(wish, load, cost);
 }
 
 bool fw_plan_is_valid(const struct fw_plan *plan, uint64_t length)

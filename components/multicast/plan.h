@@ -51,6 +51,9 @@ struct fw_load {
 /* Fills in whatever `wish` leaves at zero. */
 struct fw_plan fw_plan_choose(const struct fw_plan *wish, const struct fw_load *load,
                               const struct fw_link_cost *cost);
+/* Likewise, but always in blocks. The length is not 0. */
+struct fw_plan fw_plan_cut(const struct fw_plan *wish, const struct fw_load *load,
+                           const struct fw_link_cost *cost);
 
 /* For a plan that a peer has announced. */
 bool fw_plan_is_valid(const struct fw_plan *plan, uint64_t length);

@@ -89,8 +89,8 @@ static unsigned slots_for(const struct fw_object *object)
 {
     uint32_t readers = host_of(object->stream)->count - 1;
 
-    return object->part.by_claim ? fw_min(SLOTS_PER_READER * readers, FW_RING_SLOTS)
-                                 : FW_RING_SLOTS;
+    return object->info.length > LEAST_FILL ? fw_min(SLOTS_PER_READER * readers, FW_RING_SLOTS)
+                                            : FW_RING_SLOTS;
 }
 
 /* One slot in each turn of the task, so that word of it leaves before the next is copied. */

@@ -51,6 +51,13 @@ struct fw_flow {
     uint64_t bytes, time, last;
 };
 
+enum { FW_TRIAL_CLASSES = 4, FW_LEAST_TRIED = FW_MAX_INLINE >> FW_TRIAL_CLASSES };
+
+struct fw_trials {
+    struct fw_race races[FW_TRIAL_CLASSES]; /* for each power of two of the length */
+    uint64_t last_done;
+};
+
 struct fw_wait {
     uint64_t time; /* which leaks away while there is no waiting */
     uint64_t tick; /* of its last increase */
@@ -145,6 +152,7 @@ struct fw_stream {
     TAILQ_HEAD(, fw_put) busy_puts, spare_puts;
     TAILQ_HEAD(, fw_feed) feeds;
     struct fw_meter meter;
+    struct fw_trials trials;
     struct fw_ring ring;
     struct fw_transfer get; /* from the ring */
     uint32_t get_epoch;     /* 0 unless that is under way */
@@ -317,6 +325,13 @@ uint64_t fw_watch_interval(const struct fw_stream *stream);
 bool fw_watch_passed(const struct fw_stream *stream, uint64_t since, uint64_t time);
 /* NULL, with the stream stopped, if memory is short. */
 struct fw_edge *fw_watch_edge(struct fw_stream *stream, uint32_t id);
+
+/* trial.c */
+/* For one that would ride inline. Returns the rate for which to cut it into blocks instead; or 0.
+ */
+double fw_trial_enter(struct fw_object *object);
+/* For one with a race, which all healthy members have got. */
+void fw_trial_count(const struct fw_object *object);
 
 /* pace.c */
 void fw_pace_count_arrival(struct fw_object *object, uint64_t bytes);

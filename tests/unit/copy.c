@@ -1,10 +1,11 @@
-/* Copies past the cache, and the choice among them. */
+/* Copies past the cache, and the race that chooses among them. */
 #include "core/copy.h"
+#include "core/race.h"
 #include "unit.h"
 
 #include <string.h>
 
-enum { MOST = 100000, MARGIN = 128, PIECE = FW_COPY_LAP / 16 };
+enum { MOST = 100000, MARGIN = 128, LAP = 1 << 20, PIECE = LAP / 16 };
 
 /* Enough bytes pass for the staged copy to have tried each of its ways. */
 static void each_way_copies_exactly_its_bytes(void **)
@@ -30,34 +31,34 @@ static void each_way_copies_exactly_its_bytes(void **)
 }
 
 /* Returns how many of the laps went the way `best`, which takes half as long as the others. */
-static unsigned run_laps(struct fw_copy_race *race, unsigned laps, enum fw_copy_way best)
+static unsigned run_laps(struct fw_race *race, unsigned laps, unsigned best)
 {
     unsigned pieces = 0;
 
     for (unsigned i = 0; i < 16 * laps; i++) {
         pieces += race->way == best;
-        fw_copy_race_count(race, PIECE, race->way == best ? 1000 : 2000);
+        fw_race_count(race, FW_MAX_WAYS, LAP, PIECE, race->way == best ? 1000 : 2000);
     }
     return pieces / 16;
 }
 
 static void the_race_finds_the_fastest_way_and_follows_it(void **)
 {
-    struct fw_copy_race race = {};
+    struct fw_race race = {};
 
-    for (int turn = 0; turn < 2 * FW_COPY_WAYS; turn++) {
-        run_laps(&race, 150, turn % FW_COPY_WAYS);
-        assert_in_range(run_laps(&race, 1000, turn % FW_COPY_WAYS), 950, 1000);
+    for (int turn = 0; turn < 2 * FW_MAX_WAYS; turn++) {
+        run_laps(&race, 150, turn % FW_MAX_WAYS);
+        assert_in_range(run_laps(&race, 1000, turn % FW_MAX_WAYS), 950, 1000);
     }
 }
 
 static void one_preempted_lap_does_not_change_the_way(void **)
 {
-    struct fw_copy_race race = {};
+    struct fw_race race = {};
 
-    run_laps(&race, 20, FW_COPY_FROM_PAST_CACHE);
-    fw_copy_race_count(&race, FW_COPY_LAP, 10000000);
-    assert_int_equal(run_laps(&race, 20, FW_COPY_FROM_PAST_CACHE), 20);
+    run_laps(&race, 20, 1);
+    fw_race_count(&race, FW_MAX_WAYS, LAP, LAP, 10000000);
+    assert_int_equal(run_laps(&race, 20, 1), 20);
 }
 
 int main(void)
