@@ -150,7 +150,7 @@ fanwire_status fw_leave(fanwire_context *context, fanwire_status status);
 /* Counts a message, and says whether the caller sends so many that it may wait for the next. */
 bool fw_stream_goes_on(fanwire_context *context);
 /* Then ends the call, and leaves the tasks to the next step, which is at most a nap away. */
-void fw_leave_for_later(fanwire_context *context);
+fanwire_status fw_leave_for_later(fanwire_context *context);
 
 /* Without all that: after only looking, or around a callback. */
 static inline void fw_unlock(fanwire_context *context)

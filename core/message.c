@@ -285,10 +285,8 @@ static fanwire_status hold(fanwire_context *context, const struct fw_peer *peer,
     if ((peer ? peer->lanes[0]->channel.backlog : context->own_backlog) >= MAX_BACKLOG)
         return fw_leave(context, fw_fail(FANWIRE_ERR_BUSY, "%s has yet to take earlier messages",
                                          fw_name(id).text));
-    if (peer && begin_bundle(peer, data, length)) {
-        fw_leave_for_later(context);
-        return FANWIRE_OK;
-    }
+    if (peer && begin_bundle(peer, data, length))
+        return fw_leave_for_later(context);
     status = post(context, peer, data, length);
     if (peer && !status)
         fw_channel_flush(peer->lanes[0]); /* sooner than its task would */

@@ -79,8 +79,7 @@ fanwire_status fw_leave(fanwire_context *context, fanwire_status status)
     if (status && !TAILQ_EMPTY(&context->progress.tasks))
         run_tasks_after_error(context);
     run_tasks(context);
-    announce(&context->progress);
-    fw_unlock(context);
+    fw_leave_for_later(context);
     return status;
 }
 
@@ -112,10 +111,11 @@ static void end_stream(struct fw_progress *progress)
     progress->stream.sends = 0;
 }
 
-void fw_leave_for_later(fanwire_context *context)
+fanwire_status fw_leave_for_later(fanwire_context *context)
 {
     announce(&context->progress);
     fw_unlock(context);
+    return FANWIRE_OK;
 }
 
 bool fw_in_callback(const fanwire_context *context)

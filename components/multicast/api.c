@@ -1,5 +1,5 @@
-/* The public calls of multicast. */
-#include "command.h"
+/* The public calls of multicast, but for the blocking broadcast. */
+#include "api.h"
 
 enum {
     KNOWN_FLAGS = FANWIRE_GROUP_ANY_SENDER | FANWIRE_GROUP_STRICT | FANWIRE_GROUP_LATEST_ONLY |
@@ -8,15 +8,6 @@ enum {
 
 /* Behind this many objects that are under way, small ones wait for company. */
 enum { STREAM_FROM = 4 };
-
-/* An object's memory as the caller names it: ranges, or part of a region. */
-struct buffer {
-    const struct iovec *ranges;
-    size_t count;
-    bool in_region;
-    fanwire_region *region;
-    uint64_t offset;
-};
 
 static fanwire_status check_params(const struct fanwire_group_params *params)
 {
@@ -68,7 +59,7 @@ void fanwire_group_destroy(fanwire_group *group)
     fw_leave(context, FANWIRE_OK);
 }
 
-static fanwire_status error(const fanwire_group *group, const struct fw_fault *fault)
+fanwire_status fw_api_error(const fanwire_group *group, const struct fw_fault *fault)
 {
     fanwire_status status = fault->status;
 
@@ -80,7 +71,7 @@ fanwire_status fanwire_group_status(fanwire_group *group)
     fanwire_status status;
 
     fw_enter(group->context);
-    status = error(group, &group->fault);
+    status = fw_api_error(group, &group->fault);
     fw_unlock(group->context);
     return status;
 }
@@ -100,7 +91,7 @@ size_t fanwire_group_members(fanwire_group *group, struct fanwire_member *member
 }
 
 /* Gives the object a region of its own, so that nothing meant for another can land in it. */
-static fanwire_status open_buffer(fanwire_group *group, const struct buffer *buffer,
+static fanwire_status open_buffer(fanwire_group *group, const struct fw_buffer *buffer,
                                   uint64_t length, unsigned rights, fanwire_region **region)
 {
     if (!buffer->in_region)
@@ -110,7 +101,7 @@ static fanwire_status open_buffer(fanwire_group *group, const struct buffer *buf
     return fw_region_window(buffer->region, buffer->offset, length, rights, region);
 }
 
-static fanwire_status find_stream(fanwire_group *group, uint32_t sender, struct fw_stream **stream)
+fanwire_status fw_api_find_stream(fanwire_group *group, uint32_t sender, struct fw_stream **stream)
 {
     if (sender != group->main->sender && !(group->params.flags & FANWIRE_GROUP_ANY_SENDER))
         return fw_fail(FANWIRE_ERR_NOT_SENDER, "only member %u can send to group %u",
@@ -119,10 +110,10 @@ static fanwire_status find_stream(fanwire_group *group, uint32_t sender, struct 
         return fw_fail(FANWIRE_ERR_CANCELLED, "group %u is being destroyed", group->number);
     if (!(*stream = fw_group_stream(group, sender)))
         return fw_no_memory();
-    return error(group, &(*stream)->fault);
+    return fw_api_error(group, &(*stream)->fault);
 }
 
-static bool has_room(const struct fw_stream *stream)
+bool fw_api_has_room(const struct fw_stream *stream)
 {
     const struct fanwire_group_params *params = &stream->group->params;
     const struct fw_object *ending = TAILQ_FIRST(&stream->ending);
@@ -145,15 +136,15 @@ static void lose_region(struct fw_request *request, const fanwire_region *region
         fw_command_cancel(object->stream, object->info.id + 1);
 }
 
-static fanwire_status send_object(struct fw_stream *stream, const struct buffer *buffer,
-                                  uint64_t length, uint64_t tag, void *user)
+fanwire_status fw_api_send(struct fw_stream *stream, const struct fw_buffer *buffer,
+                           uint64_t length, uint64_t tag, void *user)
 {
     fanwire_group *group = stream->group;
     struct fw_object *object;
     fanwire_region *region;
     fanwire_status status;
 
-    if (!has_room(stream))
+    if (!fw_api_has_room(stream))
         return fw_fail(FANWIRE_ERR_BUSY, "group %u has %u objects under way; wait for a completion",
                        group->number, group->params.depth);
     if ((status = open_buffer(group, buffer, length, 0, &region)))
@@ -177,32 +168,31 @@ static fanwire_status send_object(struct fw_stream *stream, const struct buffer 
     return FANWIRE_OK;
 }
 
-static fanwire_status send(fanwire_group *group, const struct buffer *buffer, uint64_t length,
+static fanwire_status send(fanwire_group *group, const struct fw_buffer *buffer, uint64_t length,
                            uint64_t tag, void *user)
 {
     struct fw_stream *stream;
     fanwire_status status;
 
     fw_enter(group->context);
-    if (!(status = find_stream(group, fw_group_self(group), &stream)))
-        status = send_object(stream, buffer, length, tag, user);
+    if (!(status = fw_api_find_stream(group, fw_group_self(group), &stream)))
+        status = fw_api_send(stream, buffer, length, tag, user);
     if (status || stream->next - stream->settled <= STREAM_FROM ||
         fw_stream_object(stream, stream->next - 1)->info.length > FW_MIN_BLOCK)
         return fw_leave(group->context, status);
-    fw_leave_for_later(group->context);
-    return FANWIRE_OK;
+    return fw_leave_for_later(group->context);
 }
 
 fanwire_status fanwire_group_send(fanwire_group *group, const struct iovec *ranges, size_t count,
                                   uint64_t tag, void *user)
 {
-    return send(group, &(struct buffer){.ranges = ranges, .count = count}, 0, tag, user);
+    return send(group, &(struct fw_buffer){.ranges = ranges, .count = count}, 0, tag, user);
 }
 
 fanwire_status fanwire_group_send_region(fanwire_group *group, fanwire_region *region,
                                          uint64_t offset, uint64_t length, uint64_t tag, void *user)
 {
-    return send(group, &(struct buffer){.in_region = true, .region = region, .offset = offset},
+    return send(group, &(struct fw_buffer){.in_region = true, .region = region, .offset = offset},
                 length, tag, user);
 }
 
@@ -212,7 +202,7 @@ fanwire_status fanwire_group_cancel(fanwire_group *group, uint64_t id)
     fanwire_status status;
 
     fw_enter(group->context);
-    if (!(status = find_stream(group, fw_group_self(group), &stream)) && id >= stream->next)
+    if (!(status = fw_api_find_stream(group, fw_group_self(group), &stream)) && id >= stream->next)
         status = fw_fail(FANWIRE_ERR_INVALID, "object %ju has not been sent to group %u",
                          (uintmax_t)id, group->number);
     if (!status)
@@ -220,27 +210,27 @@ fanwire_status fanwire_group_cancel(fanwire_group *group, uint64_t id)
     return fw_leave(group->context, status);
 }
 
-static struct fw_object *find_offer(const struct fw_stream *stream, uint64_t id)
+struct fw_object *fw_api_find_offer(const struct fw_stream *stream, uint64_t id)
 {
     struct fw_object *object = stream->fault.status ? NULL : fw_stream_object(stream, id);
 
     return object && object->state == FW_OBJECT_OFFERED ? object : NULL;
 }
 
-static fanwire_status no_offer(const struct fw_stream *stream, uint64_t id)
+fanwire_status fw_api_no_offer(const struct fw_stream *stream, uint64_t id)
 {
     struct fw_fault fault;
 
     if (stream->fault.status)
-        return error(stream->group, &stream->fault);
+        return fw_api_error(stream->group, &stream->fault);
     if (id >= stream->skipped)
         return fw_fail(FANWIRE_ERR_INVALID, "object %ju of group %u is not waiting for an answer",
                        (uintmax_t)id, stream->group->number);
     fw_fault_of_skip(&fault, stream, id);
-    return error(stream->group, &fault);
+    return fw_api_error(stream->group, &fault);
 }
 
-static fanwire_status take(struct fw_object *object, const struct buffer *buffer)
+fanwire_status fw_api_accept(struct fw_object *object, const struct fw_buffer *buffer)
 {
     fanwire_region *region;
     fanwire_status status;
@@ -260,7 +250,7 @@ static fanwire_status take(struct fw_object *object, const struct buffer *buffer
 }
 
 static fanwire_status answer(const struct fanwire_object *offer, int how,
-                             const struct buffer *buffer, void *user)
+                             const struct fw_buffer *buffer, void *user)
 {
     fanwire_group *group = offer ? offer->group : NULL;
     const struct fw_stream *stream;
@@ -275,10 +265,10 @@ static fanwire_status answer(const struct fanwire_object *offer, int how,
     if (!(stream = fw_idmap_find(&group->by_sender, offer->sender)))
         status = fw_fail(FANWIRE_ERR_INVALID, "member %u has sent nothing to group %u",
                          offer->sender, group->number);
-    else if (!(object = find_offer(stream, offer->id)))
-        status = no_offer(stream, offer->id);
+    else if (!(object = fw_api_find_offer(stream, offer->id)))
+        status = fw_api_no_offer(stream, offer->id);
     else if (how == FW_ACCEPTED)
-        status = take(object, buffer);
+        status = fw_api_accept(object, buffer);
     else
         fw_object_answer(object, how, NULL);
     if (object && !status)
@@ -286,21 +276,20 @@ static fanwire_status answer(const struct fanwire_object *offer, int how,
     /* One acknowledgement will do for a run of callbacks. */
     if (!object || status || object->blocks || !fw_more_callbacks_follow(group->context))
         return fw_leave(group->context, status);
-    fw_leave_for_later(group->context);
-    return FANWIRE_OK;
+    return fw_leave_for_later(group->context);
 }
 
 fanwire_status fanwire_group_accept(const struct fanwire_object *object, const struct iovec *ranges,
                                     size_t count, void *user)
 {
-    return answer(object, FW_ACCEPTED, &(struct buffer){.ranges = ranges, .count = count}, user);
+    return answer(object, FW_ACCEPTED, &(struct fw_buffer){.ranges = ranges, .count = count}, user);
 }
 
 fanwire_status fanwire_group_accept_region(const struct fanwire_object *object,
                                            fanwire_region *region, uint64_t offset, void *user)
 {
     return answer(object, FW_ACCEPTED,
-                  &(struct buffer){.in_region = true, .region = region, .offset = offset}, user);
+                  &(struct fw_buffer){.in_region = true, .region = region, .offset = offset}, user);
 }
 
 fanwire_status fanwire_group_accept_view(const struct fanwire_object *object, void *user)
@@ -313,8 +302,7 @@ fanwire_status fanwire_group_decline(const struct fanwire_object *object)
     return answer(object, FW_DECLINED, NULL, NULL);
 }
 
-/* With no thread to pass the acknowledgements on later, a relay must wait for them too. */
-static bool owes_nothing(const struct fw_stream *stream, uint64_t end)
+bool fw_api_owes_nothing(const struct fw_stream *stream, uint64_t end)
 {
     return stream->context->progress.has_thread || stream->fault.status ||
            fw_stream_is_ours(stream) || stream->reported >= end;
@@ -335,7 +323,7 @@ static bool is_flushed(void *argument)
     if (group->forming || (oldest && oldest->ticket <= flush->ticket))
         return false;
     TAILQ_FOREACH (stream, &group->streams, link)
-        if (!owes_nothing(stream, stream->finished))
+        if (!fw_api_owes_nothing(stream, stream->finished))
             return false;
     return !group->callbacks || fw_in_callback(group->context);
 }
@@ -355,142 +343,8 @@ fanwire_status fanwire_group_flush(fanwire_group *group)
         return fw_leave(group->context, status);
     fw_wait(group->context, is_flushed, &flush);
     if (!group->formed)
-        status = error(group, &group->fault);
+        status = fw_api_error(group, &group->fault);
     else if (group->failed_ticket <= flush.ticket)
-        status = error(group, &group->failed);
+        status = fw_api_error(group, &group->failed);
     return fw_leave(group->context, status);
-}
-
-struct broadcast {
-    struct fw_stream *stream;
-    uint64_t id;
-    struct fw_outcome outcome;
-};
-
-static bool may_send(void *argument)
-{
-    const struct fw_stream *stream = argument;
-
-    return stream->fault.status || has_room(stream);
-}
-
-static bool has_formed(void *argument)
-{
-    const fanwire_group *group = argument;
-
-    return !group->forming;
-}
-
-static bool has_begun(void *argument)
-{
-    const struct fw_stream *stream = argument;
-
-    return stream->fault.status || stream->epoch;
-}
-
-static bool is_offered(void *argument)
-{
-    const struct broadcast *call = argument;
-
-    return call->stream->fault.status || call->stream->next > call->id;
-}
-
-static bool is_over(void *argument)
-{
-    const struct broadcast *call = argument;
-
-    return call->outcome.over && owes_nothing(call->stream, call->id + 1);
-}
-
-static fanwire_status await_object(struct fw_object *object)
-{
-    struct fw_stream *stream = object->stream;
-    struct fw_fault fault;
-    struct broadcast call = {stream, object->info.id, {.fault = &fault}};
-
-    fault.status = FANWIRE_OK;
-    object->outcome = &call.outcome;
-    fw_wait(stream->context, is_over, &call);
-    return error(stream->group, &fault);
-}
-
-static fanwire_status send_and_wait(struct fw_stream *stream, const struct buffer *buffer)
-{
-    fanwire_status status = fw_may_wait(stream->context);
-
-    if (status)
-        return status;
-    fw_wait(stream->context, may_send, stream);
-    if ((status = error(stream->group, &stream->fault)) ||
-        (status = send_object(stream, buffer, 0, 0, NULL)))
-        return status;
-    return await_object(fw_stream_object(stream, stream->next - 1));
-}
-
-static fanwire_status receive_next(struct fw_stream *stream, const struct buffer *buffer)
-{
-    struct broadcast call = {.stream = stream, .id = stream->claimed++};
-    struct fw_object *object;
-    fanwire_status status;
-
-    fw_wait(stream->context, is_offered, &call);
-    if (!(object = find_offer(stream, call.id)))
-        return no_offer(stream, call.id);
-    if (object->info.length == buffer->ranges->iov_len)
-        return (status = take(object, buffer)) ? status : await_object(object);
-    fw_object_answer(object, FW_DECLINED, NULL);
-    return fw_fail(FANWIRE_ERR_MISMATCH, "member %u sent %ju bytes, but this one expected %zu",
-                   stream->sender, (uintmax_t)object->info.length, buffer->ranges->iov_len);
-}
-
-static fanwire_status receive_and_wait(struct fw_stream *stream, const struct buffer *buffer)
-{
-    bool skips = stream->group->params.flags & FANWIRE_GROUP_LATEST_ONLY;
-    fanwire_status status;
-
-    if (!stream->epoch) /* so that its sender's end is noticed */
-        fw_epoch_orphan(stream, NULL);
-    fw_wait(stream->context, has_begun, stream);
-    do {
-        if (skips)
-            stream->claimed = fw_max(stream->claimed, stream->skipped);
-        status = receive_next(stream, buffer);
-    } while (skips && status == FANWIRE_ERR_CANCELLED && !stream->fault.status);
-    return status;
-}
-
-static fanwire_status broadcast(fanwire_group *group, uint32_t sender, const struct buffer *buffer)
-{
-    struct fw_stream *stream;
-    fanwire_status status;
-
-    fw_wait(group->context, has_formed, group);
-    if (!group->formed)
-        return error(group, &group->fault);
-    if (!fw_lineup_find(&group->main->lineup, sender) && !fw_idmap_find(&group->by_sender, sender))
-        return fw_fail(FANWIRE_ERR_INVALID, "group %u has no member %u", group->number, sender);
-    if ((status = find_stream(group, sender, &stream)))
-        return status;
-    stream->waiters++;
-    status = (fw_stream_is_ours(stream) ? send_and_wait : receive_and_wait)(stream, buffer);
-    if (!--stream->waiters && stream->fault.status)
-        fw_stream_touch(stream);
-    return status;
-}
-
-fanwire_status fanwire_broadcast_from(fanwire_group *group, uint32_t sender, void *data,
-                                      size_t length)
-{
-    struct buffer buffer = {.ranges = &(struct iovec){data, length}, .count = 1};
-
-    if (group->params.incoming || (length && !data))
-        return fw_fail(FANWIRE_ERR_INVALID,
-                       "fanwire_broadcast needs data, and a group without an incoming callback");
-    fw_enter(group->context);
-    return fw_leave(group->context, broadcast(group, sender, &buffer));
-}
-
-fanwire_status fanwire_broadcast(fanwire_group *group, void *data, size_t length)
-{
-    return fanwire_broadcast_from(group, group->main->sender, data, length);
 }

@@ -113,8 +113,7 @@ void fw_engine_prepare(struct fw_object *object)
     }
 }
 
-/* Tops up the sends that are in view, and returns false if none is left. */
-static bool look_ahead(struct fw_object *object, enum fw_level level)
+static bool top_up(struct fw_object *object, enum fw_level level)
 {
     const struct fw_circle *circle = &object->stream->layout.circles[level];
     struct fw_schedule schedule = fw_engine_schedule(object, level);
@@ -123,8 +122,6 @@ static bool look_ahead(struct fw_object *object, enum fw_level level)
     unsigned view =
         object->plan.algorithm == FANWIRE_ALGORITHM_BINOMIAL ? FW_LOOKAHEAD : SHORT_VIEW;
 
-    if (cursor->step == cursor->end)
-        return cursor->count;
     if (!cursor->sends && !(cursor->sends = calloc(FW_LOOKAHEAD, sizeof(*cursor->sends)))) {
         fw_stream_give_up(object->stream, fw_no_memory());
         return false;
@@ -138,11 +135,18 @@ static bool look_ahead(struct fw_object *object, enum fw_level level)
     return cursor->count;
 }
 
+/* Tops up the sends that are in view, and returns false if none is left. */
+static inline bool look_ahead(struct fw_object *object, enum fw_level level)
+{
+    const struct fw_cursor *cursor = &object->part.cursors[level];
+
+    return cursor->step < cursor->end ? top_up(object, level) : cursor->count;
+}
+
 bool fw_engine_forwards(struct fw_object *object)
 {
-    return object->blocks &&
-           ((object->part.in_ring && fw_stream_leads_host(object->stream)) ||
-            look_ahead(object, FW_BETWEEN_HOSTS) || look_ahead(object, FW_WITHIN_HOST));
+    return (object->part.in_ring && fw_stream_leads_host(object->stream)) ||
+           look_ahead(object, FW_BETWEEN_HOSTS) || look_ahead(object, FW_WITHIN_HOST);
 }
 
 /* Blocks of the last epoch that were still on their way when the target took stock. */
@@ -228,9 +232,8 @@ static void run_level(struct fw_stream *stream, enum fw_level level)
 
         if (level == FW_WITHIN_HOST && fw_stream_leads_host(stream) && !fw_ring_fill(object))
             return;
-        if (object->blocks)
-            send_blocks(object, level);
-        if (id == *oldest && !(object->blocks && look_ahead(object, level)))
+        send_blocks(object, level);
+        if (id == *oldest && !look_ahead(object, level))
             ++*oldest;
     }
 }

@@ -132,7 +132,7 @@ void fw_form_consider_loss(fanwire_group *group, const struct fw_peer *peer)
     struct fw_fault fault;
 
     fw_fault_of_peer(&fault, peer);
-    if (seat && is_cardless(seat)) {
+    if (is_cardless(seat)) {
         fw_seat_vacate(seat, peer->status);
         if (seat->state == FANWIRE_MEMBER_FAILED)
             fw_command_add_obituary(group->main, &fault, 0);

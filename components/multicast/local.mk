@@ -1,5 +1,6 @@
 components_libcomponents_la_SOURCES += \
-	components/multicast/api.c components/multicast/command.c components/multicast/command.h \
+	components/multicast/api.c components/multicast/api.h components/multicast/broadcast.c \
+	components/multicast/command.c components/multicast/command.h \
 	components/multicast/dispatch.c components/multicast/engine.c components/multicast/epoch.c \
 	components/multicast/feed.c components/multicast/form.c components/multicast/form.h \
 	components/multicast/group.c components/multicast/group.h components/multicast/hear.c \

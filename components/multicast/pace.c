@@ -49,7 +49,11 @@ void fw_pace_count_put(const struct fw_put *put)
     struct fw_edge *edge;
 
     if (stream->command && put->purpose == (int)fw_stream_top_level(stream)) {
-        fw_meter_count(&stream->meter, now, length, more);
+        /* A trial's blocks may be so small that they show only their overhead. */
+        if (put->object->race)
+            stream->meter.last = 0;
+        else
+            fw_meter_count(&stream->meter, now, length, more);
         stream->command->sent += length;
     }
     if (put->purpose != (int)FW_BETWEEN_HOSTS)

@@ -259,6 +259,7 @@ static void parse(int argc, char **argv)
         {"failures", &options.failures, 1, INT64_MAX},
         {"size", &options.scale.length, 1, UINT64_C(1) << 40},
         {"objects", &options.scale.objects, 2, 1000},
+        {"rate", &options.scale.rate, 1000, UINT64_C(12500000000)},
         {"kill", &options.scale.kill, 1, FANWIRE_MAX_MEMBERS},
         {"slow", &options.scale.slow, 1, FANWIRE_MAX_MEMBERS},
     };

@@ -11,6 +11,7 @@
 #define RATE UINT64_C(12500000000)
 #define SLOWDOWN 10
 #define MAX_RATIO 1.10
+#define MISLED_RATIO 1.5                  /* once a device has been found to overstate its speed */
 #define JUDGED_LENGTH (UINT64_C(1) << 30) /* from here on, MAX_RATIO applies */
 #define LIMIT (600 * SECOND)
 
@@ -42,14 +43,15 @@ static struct {
     uint64_t received, completed, held_at;
     bool over;
 
-    double first, later, frames, heap;
+    double first, later, last, frames, heap;
     double mean_endpoints[2];
     unsigned most_endpoints[2];
 } run;
 
 static uint64_t wire_time(void)
 {
-    return (uint64_t)((double)run.options.length * SECOND / RATE);
+    return (uint64_t)((double)run.options.length * SECOND /
+                      (double)(run.options.rate ? run.options.rate : RATE));
 }
 
 static size_t library_heap(void)
@@ -127,6 +129,7 @@ static void send_objects(fanwire_context *context, fanwire_group *group)
         ratio = (double)(run.held_at - start) / (double)wire_time();
         if (ratio < 1)
             sim_fail("an object has arrived faster than the wire allows");
+        run.last = ratio;
         if (!i) {
             run.first = ratio;
         } else {
@@ -184,6 +187,8 @@ static bool judge(void)
 
     if (run.options.kill || run.options.slow || run.options.algorithm)
         return true;
+    if (run.options.rate)
+        return within("the last object's time over the wire limit", run.last, MISLED_RATIO);
     if (run.options.length >= JUDGED_LENGTH)
         good &= within("the time over the wire limit", fmax(run.first, run.later), MAX_RATIO);
     good &= within("the most endpoints of a member",
@@ -206,6 +211,8 @@ bool scale_run(const struct scale_options *options)
     sim_begin(count, &model, count, count);
     if (run.range.iov_base == MAP_FAILED)
         sim_fail("cannot map the object: %m");
+    for (size_t i = 0; options->rate && i < 2 * count; i++)
+        sim_set_rate(&sim.hosts[i / 2].wire[i % 2], options->rate);
     run.processes = sim_allocate(count * sizeof(*run.processes));
     run.base_heap = library_heap();
     for (; run.running < count; run.running++) {
