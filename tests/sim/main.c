@@ -33,7 +33,7 @@ static const char usage[] =
     "usage: sim [--from SEED] [--count N] [--jobs N] [--failures N] [--brief]\n"
     "       sim --seed SEED [-v | -vv]\n"
     "       sim --scale MEMBERS,... [--size SIZE] [--objects N] [--algorithm NAME]\n"
-    "           [--kill ID] [--slow ID] [-v | -vv]\n";
+    "           [--rate BYTES] [--kill ID] [--slow ID] [-v | -vv]\n";
 
 static struct {
     uint64_t from, count, jobs, failures;

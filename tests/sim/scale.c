@@ -11,7 +11,7 @@
 #define RATE UINT64_C(12500000000)
 #define SLOWDOWN 10
 #define MAX_RATIO 1.10
-#define MISLED_RATIO 1.5                  /* once a device has been found to overstate its speed */
+#define MISLED_RATIO 1.6 /* of a small object: a chain of 8 takes 18 steps for 12 pages */
 #define JUDGED_LENGTH (UINT64_C(1) << 30) /* from here on, MAX_RATIO applies */
 #define LIMIT (600 * SECOND)
 

@@ -33,7 +33,8 @@ uint64_t schedule_run(uint64_t seed, struct tally *tally);
 struct scale_options {
     uint64_t members, length, objects;
     enum fanwire_algorithm algorithm;
-    uint64_t rate, kill, slow; /* a receiver's id, or 0 */
+    uint64_t rate;       /* of the links, if it is less than the devices say; or 0 */
+    uint64_t kill, slow; /* a receiver's id, or 0 */
 };
 
 void scale_print_heading(void);

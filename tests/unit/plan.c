@@ -127,12 +127,13 @@ static void each_host_has_one_leader_however_ranks_are_placed(void **)
         struct fw_layout layouts[MEMBERS];
         struct fw_seat places[MEMBERS];
         struct fw_lineup lineup = {count, places, NULL};
-        uint32_t ids[MEMBERS], hosts = 1 + unit_random(&seed) % count;
+        uint32_t ids[MEMBERS], hosts = count < MEMBERS ? 1 + unit_random(&seed) % count : 1;
+        uint32_t unmapped = count < MEMBERS ? 7 : count; /* the last has a deep, wide tree */
 
         for (uint32_t rank = 0; rank < count; rank++) {
             ids[rank] = 3 * rank + 5;
             places[rank] = (struct fw_seat){
-                .id = ids[rank], .host = unit_random(&seed) % hosts, .can_map = rank != 7};
+                .id = ids[rank], .host = unit_random(&seed) % hosts, .can_map = rank != unmapped};
         }
         for (uint32_t rank = 0; rank < count; rank++) {
             const struct fw_circle *circles = layouts[rank].circles;
@@ -142,7 +143,8 @@ static void each_host_has_one_leader_however_ranks_are_placed(void **)
             assert_int_equal(circles[FW_WITHIN_HOST].ids[circles[FW_WITHIN_HOST].rank], ids[rank]);
             assert_int_equal(circles[FW_WITHIN_HOST].rank == 0,
                              circles[FW_BETWEEN_HOSTS].rank != FANWIRE_NOBODY);
-            assert_int_equal(layouts[rank].ring, count <= 7 || places[rank].host != places[7].host);
+            assert_int_equal(layouts[rank].ring,
+                             count <= unmapped || places[rank].host != places[unmapped].host);
         }
         check_tree(layouts, ids, places, count);
         for (uint32_t rank = 0; rank < count; rank++)

@@ -128,7 +128,7 @@ def in_pairs(stage: Stage, results: Results) -> None:
         if current and not stage.options.openmpi:
             raise Absent
         program = stage.options.openmpi / "bin/ucx_perftest" if current else "ucx_perftest"
-        kind, count = "lat" if task.test == "ping" else "bw", task.count * task.runs
+        kind, count = "lat" if task.test in ("echo", "ping") else "bw", task.count * task.runs
         options = "-s", task.sizes[0], "-n", count, "-w", count // 10 + 1
         return min(
             ucx_perftest(stage, program, transport.replace("shm", "sm"), "-t", test, *options)
@@ -138,9 +138,11 @@ def in_pairs(stage: Stage, results: Results) -> None:
     stage.make_hosts()
     for transport, test, size, count, name in [
         ("shm", "send", 8, 50000, "a stream of messages"),
-        ("shm", "ping", 8, 20000, "a message, one way"),
+        ("shm", "echo", 8, 20000, "a message, until its handler has it"),
+        ("shm", "ping", 8, 20000, "a message, until a wait for it ends"),
         ("tcp", "send", 8, 3000, "a stream of messages"),
-        ("tcp", "ping", 8, 1000, "a message, one way"),
+        ("tcp", "echo", 8, 1000, "a message, until its handler has it"),
+        ("tcp", "ping", 8, 1000, "a message, until a wait for it ends"),
         ("shm", "put", 64 * MIB, 1, "put"),
         ("shm", "get", 64 * MIB, 1, "get"),
         ("tcp", "put", MIB, 64, "put"),
