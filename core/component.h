@@ -17,6 +17,8 @@ struct fw_component {
     void (*notice)(struct fw_peer *peer, uint32_t notice);
     /* Its first endpoint works. */
     void (*peer_connected)(struct fw_peer *peer);
+    /* It has been silent for all but fw_control_grace of the timeout. */
+    void (*peer_quiet)(struct fw_peer *peer);
     /* peer->status has become an error; and again, with peer->replaced, if a successor gets its id.
      */
     void (*peer_gone)(struct fw_peer *peer);

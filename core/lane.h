@@ -141,7 +141,9 @@ void fw_link_drop(struct fw_lane *lane);
  */
 void fw_channel_send(struct fw_lane *lane, unsigned kind, const struct fw_writer *head,
                      const void *body, size_t length);
-/* Likewise for a head alone, which leaves at once. Returns false, with nothing done, if it cannot.
+/*
+ * Likewise for a head alone, while the peer has no bundle; but it is offered to the plugin at once.
+ * Returns false, and queues nothing, if it would have to wait its turn or memory is short.
  */
 bool fw_channel_send_now(struct fw_lane *lane, unsigned kind, const void *head, size_t length);
 /* Likewise, for one frame that borrows its payload from a transfer. */

@@ -314,6 +314,10 @@ static void take_note(fanwire_context *context, const struct fw_note *note)
     } else if (note->kind == FW_NOTE_UP) {
         peer->origin = note->origin;
         fw_peer_meet(peer, note->incarnation, note->session, note->threaded, note->data);
+    } else if (note->kind == FW_NOTE_QUIET) {
+        for (size_t i = 0; i < fw_component_count; i++)
+            if (fw_components[i]->peer_quiet)
+                fw_components[i]->peer_quiet(peer);
     } else if (note->kind == FW_NOTE_DOWN) {
         hear_last_words(peer);
         peer->has_given_up = note->has_given_up;

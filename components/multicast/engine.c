@@ -61,9 +61,12 @@ struct fw_plan fw_engine_plan(struct fw_object *object)
     uint64_t length = object->info.length;
     struct fw_plan wish = {params->algorithm,
                            object->blocks ? object->plan.block_size : params->block_size, 0};
-    struct fw_load load = {length, stream->volume - length, stream->layout.circles[top].count,
+    struct fw_load load = {length,
+                           stream->volume - length,
+                           stream->layout.circles[top].count,
                            top == FW_BETWEEN_HOSTS && stream->layout.largest_host > 1,
-                           top == FW_WITHIN_HOST && stream->layout.ring};
+                           top == FW_WITHIN_HOST && stream->layout.ring,
+                           stream->layout.largest_host};
     struct fw_link_cost cost = {fw_engine_rate(stream), 1e-6, 1e-6, 1};
     struct fw_plan plan;
 

@@ -1,9 +1,6 @@
 /* Passing from one epoch of a stream to the next, and waiting for one that is overdue. */
 #include "protocol.h"
 
-/* Of FANWIRE_TIMEOUT: what a sender that others have found silent has to answer us. */
-enum { GRACE_SHARE = 4 };
-
 /* While there is a root, another sender's verdict concerns only that sender. */
 static void tell_of_failure(struct fw_stream *stream, const struct fw_fault *fault, uint32_t nonce)
 {
@@ -212,12 +209,24 @@ void fw_epoch_orphan(struct fw_stream *stream, const struct fw_fault *doubt)
     if (!doubt || stream->doubt || !(stream->doubt = malloc(sizeof(*doubt))))
         return;
     *stream->doubt = *doubt;
-    watch->doubt_ends_at = fw_now(&stream->context->env) +
-                           fw_number(&stream->context->env, FW_OPTION_TIMEOUT) / GRACE_SHARE;
+    watch->doubt_ends_at = fw_now(&stream->context->env) + fw_control_grace(&stream->context->env);
     fw_tell_children(stream, FW_DOUBT, doubt);
     watch->orphaned_at = watch->ticks;
     watch->calling = true;
     fw_stream_report(stream, FW_REPORT_ORPHAN, stream->sender, FANWIRE_OK);
+}
+
+void fw_epoch_doubt(struct fw_stream *stream, const struct fw_peer *sender)
+{
+    struct fw_fault fault;
+
+    if (stream->fault.status || !stream->epoch || stream->layout.parent != sender->id ||
+        sender->incarnation != stream->lineup.seats[0].incarnation)
+        return;
+    fw_fault_set(&fault, FANWIRE_ERR_PEER_FAILED, sender->id,
+                 "member %u is frozen or cut off: nothing was heard for %s (FANWIRE_TIMEOUT)",
+                 sender->id, fw_text(&stream->context->env, FW_OPTION_TIMEOUT));
+    fw_tell_children(stream, FW_DOUBT, &fault);
 }
 
 void fw_epoch_tick(struct fw_stream *stream)
@@ -233,7 +242,7 @@ void fw_epoch_tick(struct fw_stream *stream)
         watch->calling = true;
         fw_stream_report(stream, FW_REPORT_ORPHAN, stream->sender, FANWIRE_OK);
     }
-    if (watch->doubt_ends_at && fw_now(env) >= watch->doubt_ends_at) {
+    if (watch->doubt_ends_at && fw_now(env) + fw_watch_interval(stream) >= watch->doubt_ends_at) {
         watch->doubt_ends_at = 0;
         if ((sender = fw_stream_peer(stream, stream->sender)) && !sender->incarnation)
             fw_stream_stop(stream, FW_STOP_SENDER_LOST, stream->doubt);

@@ -175,6 +175,16 @@ void fw_group_destroy(fanwire_group *group)
     fw_defer(group->context, &group->task);
 }
 
+static void peer_quiet(struct fw_peer *peer)
+{
+    fanwire_group *group;
+    struct fw_stream *stream;
+
+    LIST_FOREACH (group, &fw_multicast_of(peer->context)->groups, link)
+        if ((stream = fw_idmap_find(&group->by_sender, peer->id)))
+            fw_epoch_doubt(stream, peer);
+}
+
 static void peer_gone(struct fw_peer *peer)
 {
     fanwire_group *group;
@@ -240,6 +250,7 @@ const struct fw_component fw_multicast_component = {
     .receive = fw_multicast_receive,
     .receive_aside = fw_multicast_receive_aside,
     .notice = fw_intake_notice,
+    .peer_quiet = peer_quiet,
     .peer_gone = peer_gone,
     .shut_down = shut_down,
     .release = release,

@@ -48,12 +48,14 @@ void fw_pace_count_put(const struct fw_put *put)
     bool more = stream->puts[put->purpose];
     struct fw_edge *edge;
 
+    if (put->object
+            ->race) { /* a trial's blocks may be so small that they show only their overhead */
+        stream->meter.last = watch->out.last = 0;
+        stream->command->sent += length;
+        return;
+    }
     if (stream->command && put->purpose == (int)fw_stream_top_level(stream)) {
-        /* A trial's blocks may be so small that they show only their overhead. */
-        if (put->object->race)
-            stream->meter.last = 0;
-        else
-            fw_meter_count(&stream->meter, now, length, more);
+        fw_meter_count(&stream->meter, now, length, more);
         stream->command->sent += length;
     }
     if (put->purpose != (int)FW_BETWEEN_HOSTS)
@@ -90,7 +92,7 @@ void fw_pace_count_probe(const struct fw_put *put)
 static void probe(struct fw_stream *stream, struct fw_object *object, double rate)
 {
     const struct fw_circle *leaders = &stream->layout.circles[FW_BETWEEN_HOSTS];
-    struct fw_target target = {.id = leaders->ids[1U << (31 - __builtin_clz(leaders->count - 1))]};
+    struct fw_target target = {.id = leaders->ids[1U << fw_floor_log2(leaders->count - 1)]};
     uint64_t total = fw_max((uint64_t)(rate * PROBE_TIME), LEAST_PROBE);
     uint64_t piece = fw_min(total / LEAST_PROBE_PUTS, object->info.length);
 

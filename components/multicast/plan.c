@@ -132,12 +132,17 @@ struct fw_plan fw_plan_cut(const struct fw_plan *wish, const struct fw_load *loa
     return time_of(&chain, load, cost) <= time_of(&binomial, load, cost) ? chain : binomial;
 }
 
+/* A leader copies an inline object for each of its host's members, and blocks once for all. */
+static double most_inline(const struct fw_load *load)
+{
+    return load->ring_only ? PAGE : fmax(FW_MAX_INLINE / fmax(load->largest_host / 4.0, 1), PAGE);
+}
+
 struct fw_plan fw_plan_choose(const struct fw_plan *wish, const struct fw_load *load,
                               const struct fw_link_cost *cost)
 {
     /* Blocks wait for word that the receiver is ready; in that time these bytes would be there. */
-    double cheap =
-        fmin(cost->rate * (cost->overhead + cost->latency), load->ring_only ? PAGE : FW_MAX_INLINE);
+    double cheap = fmin(cost->rate * (cost->overhead + cost->latency), most_inline(load));
 
     if (load->length <= FW_MIN_BLOCK ||
         (!wish->algorithm && !wish->block_size && (double)load->length <= cheap))

@@ -40,12 +40,12 @@ struct fw_plan {
 };
 
 struct fw_load {
-    uint64_t length;     /* of the object */
-    uint64_t others;     /* bytes of the objects that are queued before and behind it */
-    uint32_t members;    /* among which the schedule runs */
-    unsigned extra_hops; /* that each block then makes inside a host */
-    bool
-        ring_only; /* all are on one host, where blocks wait for nobody and are copied less often */
+    uint64_t length;       /* of the object */
+    uint64_t others;       /* bytes of the objects that are queued before and behind it */
+    uint32_t members;      /* among which the schedule runs */
+    unsigned extra_hops;   /* that each block then makes inside a host */
+    bool ring_only;        /* all are on one host, where blocks wait for nobody */
+    uint32_t largest_host; /* its members */
 };
 
 /* Fills in whatever `wish` leaves at zero. */

@@ -70,9 +70,26 @@ static fanwire_status open_ring(struct fw_stream *stream)
     return fw_region_allocate(stream->context, FW_RING_SIZE, FANWIRE_READ, &ring->region);
 }
 
-static bool blocks_next_slot(const struct fw_ring *ring, uint32_t rank)
+/*
+ * A bit for each slot that the object may use. Few stay in the cache more surely, and the leader
+ * has to wait for the readers of a large object anyway; but each of them may be held up for a
+ * while.
+ */
+static unsigned slots_for(const struct fw_object *object)
 {
-    return ring->pending && ring->pending[rank] & 1 << ring->next;
+    uint32_t few = SLOTS_PER_READER * (host_of(object->stream)->count - 1);
+
+    return (1U << (object->part.by_claim ? fw_min(few, FW_RING_SLOTS) : FW_RING_SLOTS)) - 1;
+}
+
+static unsigned free_slots(const struct fw_object *object)
+{
+    const struct fw_ring *ring = &object->stream->ring;
+    unsigned slots = slots_for(object);
+
+    for (uint32_t rank = 1; rank < host_of(object->stream)->count; rank++)
+        slots &= ~ring->pending[rank];
+    return slots;
 }
 
 static bool wants(const struct fw_object *object, uint32_t rank, uint64_t end)
@@ -81,16 +98,6 @@ static bool wants(const struct fw_object *object, uint32_t rank, uint64_t end)
 
     return !part->by_claim || (part->claims[rank] < object->blocks &&
                                part->claims[rank] * object->plan.block_size < end);
-}
-
-/* The fewer there are, the surer they stay in the cache; but each reader may be held up for a
- * while. */
-static unsigned slots_for(const struct fw_object *object)
-{
-    uint32_t readers = host_of(object->stream)->count - 1;
-
-    return object->info.length > LEAST_FILL ? fw_min(SLOTS_PER_READER * readers, FW_RING_SLOTS)
-                                            : FW_RING_SLOTS;
 }
 
 /* One slot in each turn of the task, so that word of it leaves before the next is copied. */
@@ -102,7 +109,9 @@ static void fill_slot(struct fw_object *object)
     uint64_t length = object->info.length, offset = object->part.ring_offset;
     uint64_t fill =
         fw_min(fw_max(length / FILLS_PER_OBJECT / 4096 * 4096, LEAST_FILL), FW_SLOT_SIZE);
-    struct fw_slot slot = {object->info.id, offset, fw_min(fill, length - offset), ring->next};
+    struct fw_slot slot = {
+        .object = object->info.id, .offset = offset, .length = fw_min(fill, length - offset)};
+    unsigned choice;
     fanwire_status status;
 
     if (fw_object_extent(object) < offset + slot.length)
@@ -111,14 +120,13 @@ static void fill_slot(struct fw_object *object)
         fw_stream_give_up(stream, status);
         return;
     }
-    for (uint32_t rank = 1; rank < host->count; rank++)
-        if (blocks_next_slot(ring, rank))
-            return;
+    if (!(choice = free_slots(object)))
+        return;
+    slot.index = __builtin_ctz(choice);
     fw_region_read(object->region, offset,
                    ring->region->ranges[0].address + (size_t)slot.index * FW_SLOT_SIZE, slot.length,
                    fw_copy_staged);
     ring->filled++;
-    ring->next = (ring->next + 1) % slots_for(object);
     object->part.ring_offset += slot.length;
     for (uint32_t rank = 1; rank < host->count; rank++) {
         if (!wants(object, rank, offset + slot.length))
@@ -150,10 +158,12 @@ bool fw_ring_fill(struct fw_object *object)
 bool fw_ring_waits_for(const struct fw_object *object, uint32_t rank)
 {
     const struct fw_stream *stream = object->stream;
+    const struct fw_ring *ring = &stream->ring;
     const struct fw_part *part = &object->part;
 
     return (part->claims && part->claims[rank] == FW_CLAIM_DUE) ||
-           (stream->ring.filled == stream->watch.filled && blocks_next_slot(&stream->ring, rank));
+           (ring->filled == stream->watch.filled && ring->pending &&
+            !(slots_for(object) & ~ring->pending[rank]));
 }
 
 bool fw_ring_on_taken(struct fw_stream *stream, uint32_t from, uint32_t rank, unsigned index)

@@ -2,16 +2,6 @@
 
 static const struct fw_move idle = {FANWIRE_NOBODY, 0};
 
-static unsigned floor_log2(uint32_t n)
-{
-    return 31 - __builtin_clz(n);
-}
-
-static unsigned ceil_log2(uint32_t n)
-{
-    return n > 1 ? floor_log2(n - 1) + 1 : 0;
-}
-
 /*
  * The binomial pipeline runs on the largest hypercube that fits. In step j, neighbours along
  * dimension j mod d exchange blocks. Each rank beyond the cube is the twin of a vertex: one of the
@@ -68,7 +58,7 @@ static int64_t arriving_at(const struct cube *cube, uint32_t vertex)
 static struct fw_move binomial(const struct fw_schedule *schedule, uint32_t rank, uint64_t step,
                                bool sending)
 {
-    unsigned d = floor_log2(schedule->members);
+    unsigned d = fw_floor_log2(schedule->members);
     struct cube cube = {d, 1U << d, schedule->members - (1U << d), schedule->blocks, step};
     uint32_t vertex = vertex_of(&cube, rank), neighbour = vertex ^ 1U << step % d;
     uint32_t partner = rank == vertex ? vertex + cube.size - 1 : vertex;
@@ -124,9 +114,9 @@ uint64_t fw_schedule_steps(const struct fw_schedule *schedule)
     case FANWIRE_ALGORITHM_SEQUENTIAL:
         return k * (n - 1);
     case FANWIRE_ALGORITHM_TREE:
-        return k * ceil_log2(n);
+        return k * fw_ceil_log2(n);
     default:
-        return k - 1 + ceil_log2(n);
+        return k - 1 + fw_ceil_log2(n);
     }
 }
 
@@ -144,7 +134,7 @@ void fw_schedule_span(const struct fw_schedule *schedule, uint32_t rank, uint64_
         *first = (rank - 1) * k;
         *end = rank * k;
     } else if (schedule->algorithm == FANWIRE_ALGORITHM_TREE && rank) {
-        *first = floor_log2(rank) * k;
+        *first = fw_floor_log2(rank) * k;
     }
 }
 

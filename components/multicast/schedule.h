@@ -4,6 +4,16 @@
 
 #include <fanwire/fanwire.h>
 
+static inline unsigned fw_floor_log2(uint32_t n)
+{
+    return 31 - __builtin_clz(n);
+}
+
+static inline unsigned fw_ceil_log2(uint32_t n)
+{
+    return n > 1 ? fw_floor_log2(n - 1) + 1 : 0;
+}
+
 struct fw_schedule {
     enum fanwire_algorithm algorithm; /* not auto */
     uint32_t members, blocks;         /* at least 1 */

@@ -35,7 +35,6 @@ struct fw_slot {
 struct fw_ring {
     uint32_t filled;
     /* At the leader. */
-    uint8_t next; /* slot to fill */
     fanwire_region *region;
     uint16_t
         *pending; /* for each member of the host, a bit for each slot that it has yet to take */
@@ -245,6 +244,8 @@ void fw_epoch_tell_of_failures(struct fw_stream *stream);
 void fw_epoch_end(struct fw_stream *stream);
 /* Our parent is no longer that; or, with a fault, has lost the sender. */
 void fw_epoch_orphan(struct fw_stream *stream, const struct fw_fault *doubt);
+/* The sender is about to be given up here, so those below us must call it now. */
+void fw_epoch_doubt(struct fw_stream *stream, const struct fw_peer *sender);
 void fw_epoch_tick(struct fw_stream *stream);
 
 /* put.c */

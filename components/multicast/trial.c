@@ -6,14 +6,9 @@
 
 enum way { INLINE, IN_BLOCKS, WAYS };
 
-static unsigned bit_width(uint32_t number)
-{
-    return 32 - __builtin_clz(number);
-}
-
 static unsigned class_of(const struct fw_object *object)
 {
-    return bit_width((object->info.length - 1) / FW_LEAST_TRIED) - 1;
+    return fw_ceil_log2(object->info.length) - fw_ceil_log2(FW_LEAST_TRIED) - 1;
 }
 
 static uint64_t lap_of(const struct fw_object *object)
@@ -31,7 +26,7 @@ double fw_trial_enter(struct fw_object *object)
     object->race = &stream->trials.races[class_of(object)];
     if (object->race->way == INLINE)
         return 0;
-    return 1e9 * (double)(bit_width(hosts - 1) * lap_of(object)) /
+    return 1e9 * (double)(fw_ceil_log2(hosts) * lap_of(object)) /
            (double)fw_max(object->race->cost[INLINE], object->race->cost[IN_BLOCKS]);
 }
 

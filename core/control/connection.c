@@ -255,6 +255,7 @@ static void receive(struct connection *connection, const struct fanwire_frame *f
         return;
     }
     connection->heard = fw_now(connection->control->env);
+    connection->quiet = false;
     if (connection->state != ESTABLISHED)
         handshake_receive(connection, kind, &body);
     else if (kind == CONTROL_MESSAGE)
@@ -308,6 +309,17 @@ static void expire(struct connection *connection)
                 member_name(member).text, complaint);
 }
 
+static void note_if_quiet(struct connection *connection, uint64_t now)
+{
+    struct fw_control *control = connection->control;
+    uint64_t at = connection->heard + control->timeout - fw_control_grace(control->env);
+
+    if ((connection->quiet = now >= at))
+        control_note(control, connection->member, FW_NOTE_QUIET, FANWIRE_OK, NULL, 0);
+    else
+        control_wake_at(control, at);
+}
+
 void connection_check_pulse(struct fw_control *control, uint64_t now)
 {
     bool beat = now >= control->heartbeat_at;
@@ -327,6 +339,8 @@ void connection_check_pulse(struct fw_control *control, uint64_t now)
             expire(connection);
         else if (beat && connection->state == ESTABLISHED && TAILQ_EMPTY(&connection->queue))
             connection_send(connection, CONTROL_HEARTBEAT, NULL, 0);
+        if (connection->state == ESTABLISHED && !connection->quiet)
+            note_if_quiet(connection, now);
         control_wake_at(control, fw_min(control->heartbeat_at, connection->heard + patience));
     }
 }

@@ -26,6 +26,7 @@ struct fw_note {
     enum {
         FW_NOTE_UP,      /* `data` is a secret of FW_HASH_SIZE bytes that only the two ends know */
         FW_NOTE_MESSAGE, /* from fw_control_send */
+        FW_NOTE_QUIET,   /* it has only fw_control_grace left to be heard */
         FW_NOTE_DOWN,    /* `data` is a sentence that explains `status` */
     } kind;
     uint32_t id;
@@ -38,6 +39,13 @@ struct fw_note {
     size_t length;
     uint8_t data[];
 };
+
+/* The end of FANWIRE_TIMEOUT, in which those who have no connection to a silent member can try one.
+ */
+static inline uint64_t fw_control_grace(const struct fw_env *env)
+{
+    return fw_number(env, FW_OPTION_TIMEOUT) / 4;
+}
 
 struct fw_identity {
     uint32_t id;

@@ -69,6 +69,7 @@ struct connection {
     struct member *member; /* whom it calls, or has been established with */
     struct hello mine, theirs;
     uint64_t heard;
+    bool quiet; /* and that has been noted */
 
     TAILQ_HEAD(, outgoing) queue;
     bool blocked, starved;

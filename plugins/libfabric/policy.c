@@ -13,7 +13,7 @@ enum {
     NATIVE_PAYLOAD = 8 << 10,   /* with its header, it fits one packet of EFA */
     SHARED_MESSAGE = 4 << 10,   /* the most that the shm provider takes without a system call */
     STAGED_PAYLOAD = 256 << 10, /* so that the copy is still in the cache when it is read */
-    SHARED_PAYLOAD = 512 << 10, /* the stages of one endpoint then fill a huge page */
+    SHARED_PAYLOAD = 512 << 10, /* the stages of one sender then fill a huge page */
     BULK_PAYLOAD = 1 << 20,
     MAX_TRANSFER = 1 << 30,
     LEAST_TAG_BITS = 32,

@@ -74,8 +74,7 @@ static void *hold(const struct fanwire_ep *ep, const struct fanwire_frame *frame
 {
     const struct fanwire_host *host = ep->worker->host;
 
-    if (ep->worker->traits.local_keys || host->size <= offsetof(struct fanwire_host, hold) ||
-        !host->hold)
+    if (ep->worker->traits.local_keys || !host->hold)
         return NULL;
     return host->hold(host, ep->user, frame, ep->in.frames);
 }
@@ -98,7 +97,7 @@ static struct lf_request *expect_bulk(struct fanwire_ep *ep, const struct fanwir
     *bulk = (struct lf_request){.ep = ep, .job = LF_RECEIVE_BULK, .length = frame->payload_length};
     bulk->key = lf_bulk_tag(ep, in->bulks_admitted++);
     bulk->data = bulk->held = hold(ep, frame);
-    if ((!bulk->held || is_better_staged(ep, bulk)) && lf_stage_take(ep, bulk))
+    if ((!bulk->held || is_better_staged(ep, bulk)) && lf_stage_take(ep, bulk) && !bulk->held)
         lf_ep_fail(ep, FANWIRE_ERR_NO_MEMORY,
                    "no memory for a frame; the memlock limit may be too low (`ulimit -l`)");
     in->frames++;

@@ -91,6 +91,7 @@ test_library_faults() {
 test_library_survivors() {
     FANWIRE_TIMEOUT=3s passes survivors
     passes sharing
+    FANWIRE_TIMEOUT=3s passes mishaps
 }
 
 test_library_regions_and_endpoints() {
@@ -146,6 +147,16 @@ test_three_transports_in_one_group() {
         "${members[@]}" FANWIRE_TRANSPORTS "shm,ibverbs,tcp shm,tcp ibverbs,tcp tcp"
     carried_by ibverbs/rxe0:1 shm/memory tcp/lo
     reports '.carriers["ibverbs/rxe0:1"].bytes_direct == 2 * 3000001'
+}
+
+# The chain goes by shm, then ibverbs, then tcp.
+test_relays_pass_blocks_between_transports() {
+    local algorithm
+    for algorithm in chain binomial; do
+        FANWIRE_ALGORITHM=$algorithm FANWIRE_BLOCK_SIZE=128k FANWIRE_DEVICES=^rxe1 mcast 1,1000001 \
+            "${members[@]}" FANWIRE_TRANSPORTS "shm,tcp shm,ibverbs,tcp ibverbs,tcp tcp"
+        reports '.carriers | keys | length == 3'
+    done
 }
 
 test_first_choice_after_shm() {

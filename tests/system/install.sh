@@ -25,7 +25,7 @@ test_a_cmake_project_in_cxx_finds_it_in_a_prefix_that_has_moved() {
     mv "$(dirname "$(find "$work/first" -name include)")" "${prefix:=$work/moved}"
     mkdir project
     cat >project/CMakeLists.txt <<'END'
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(user CXX)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(FANWIRE REQUIRED IMPORTED_TARGET fanwire)

@@ -95,7 +95,7 @@ test_library() {
     done
     # A member that is frozen while it connects is such a silent caller as the provider cannot free.
     echo leak:libfabric.so >leaks
-    for name in faults survivors; do
+    for name in faults survivors mishaps; do
         LSAN_OPTIONS=suppressions=$work/leaks:print_suppressions=0 FI_PROVIDER=tcp \
             warm "$top_builddir/tests/system/.libs/$name"
         says '^On libfabric'

@@ -61,7 +61,7 @@ test_debian_packages() {
                 overlay /$directory
         done
         dpkg --install libfanwire0_*.deb fanwire_*.deb
-        ! /usr/bin/fanwire info | grep libfanwire_ibverbs
+        [[ $(/usr/bin/fanwire info) != *libfanwire_ibverbs* ]]
         (cd "$(mktemp -d "$work/run.XXXXXX")" && casts_as_a_user /usr/bin/fanwire)
         dpkg --install libfanwire-dev_*.deb fanwire-{ibverbs,libfabric,ucx,openmpi,mpich}_*.deb
         cc -o example "$top_srcdir/contrib/examples/multicast.c" $(pkg-config --cflags --libs fanwire)

@@ -64,7 +64,7 @@ test_library() {
             says '^On ucx'
         done
     done
-    for name in lists regions buffers drain streams endpoints connector members sharing survivors; do
+    for name in lists regions buffers drain streams endpoints connector members sharing survivors mishaps; do
         FANWIRE_DEVICES=lo succeeds "$top_builddir/tests/system/$name"
         says '^On ucx'
     done

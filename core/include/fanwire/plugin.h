@@ -117,7 +117,7 @@ struct fanwire_event {
 
 /* What the host does for a plugin. It outlives every worker that was opened with it. */
 struct fanwire_host {
-    size_t size; /* sizeof this struct */
+    size_t size; /* sizeof this struct, which has at least the entries up to `stage` */
 
     void (*log)(const struct fanwire_host *host, enum fanwire_log_level level, const char *format,
                 ...) __attribute__((format(printf, 3, 4)));

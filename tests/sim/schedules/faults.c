@@ -34,7 +34,7 @@ static void lose_root(void)
     }
     /* If a relay falls silent just before it passes the news on: wait for that, and then call. */
     run.root_deadline.fire = check_root_deadline;
-    sim_timer_set(&run.root_deadline, sim.now + run.timeout * (run.fault_count > 1 ? 7 : 3) / 2);
+    sim_timer_set(&run.root_deadline, sim.now + run.timeout * (run.fault_count > 1 ? 70 : 21) / 20);
 }
 
 static void add_outage(struct seat *seat, uint64_t duration)
