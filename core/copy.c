@@ -31,7 +31,8 @@ enum way { PLAIN, FROM_PAST_CACHE, TO_PAST_CACHE, WAYS };
 
     for (; lines--; to += 2) {
         __m256i first = low, second = high;
-        const void *ahead = (const void *)((uintptr_t)from + AHEAD); /* a prefetch cannot fault */
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr): a prefetch may pass the end */
+        const void *ahead = (const void *)((uintptr_t)from + AHEAD);
 
         if (lines) {
             from += 2;

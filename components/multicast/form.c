@@ -55,7 +55,7 @@ struct fw_neighbour *fw_form_neighbour(struct fw_forming *forming, uint32_t id)
 
 static bool is_cardless(const struct fw_seat *seat)
 {
-    return seat && fw_seat_is_live(seat) && !seat->nonce;
+    return fw_seat_is_live(seat) && !seat->nonce;
 }
 
 static void count_card(struct fw_forming *forming)
@@ -132,7 +132,7 @@ void fw_form_consider_loss(fanwire_group *group, const struct fw_peer *peer)
     struct fw_fault fault;
 
     fw_fault_of_peer(&fault, peer);
-    if (is_cardless(seat)) {
+    if (seat && is_cardless(seat)) {
         fw_seat_vacate(seat, peer->status);
         if (seat->state == FANWIRE_MEMBER_FAILED)
             fw_command_add_obituary(group->main, &fault, 0);

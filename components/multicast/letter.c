@@ -228,6 +228,13 @@ static void turn_away(fanwire_context *context, const fanwire_group *last,
         fw_letter_refuse(context, letter->from, answer(letter, FW_REFUSAL), &fault);
 }
 
+/* An attempt that has met a mismatch does not count, though its task has yet to take it back. */
+static uint32_t count_created(const struct fw_history *history, const fanwire_group *last)
+{
+    return history->created - (last && last->forming && last->forming->history == history &&
+                               last->main->fault.status == FANWIRE_ERR_MISMATCH);
+}
+
 static enum fate sort(fanwire_context *context, const struct fw_letter *letter)
 {
     const struct fw_envelope *envelope = &letter->envelope;
@@ -237,7 +244,7 @@ static enum fate sort(fanwire_context *context, const struct fw_letter *letter)
     bool stopped = last && !last->leaving && !group;
     bool joins = !envelope->digest && envelope->kind == FW_CARD;
     bool anew = !envelope->generation && history && history->formed;
-    bool ahead = !history || envelope->generation >= history->created;
+    bool ahead = !history || envelope->generation >= count_created(history, last);
     bool same_list = group && group->digest == envelope->digest;
     bool exact = same_list && group->generation == envelope->generation;
 

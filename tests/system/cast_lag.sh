@@ -57,7 +57,8 @@ memory_is_bounded() {
     for i in {1..4}; do cp "$src/many/big" "src/$i"; done
     ln -s src dst0
     ln -s src dst2
-    SLOW=1:sync start 3 src dst%r
+    # AddressSanitizer would otherwise keep 256 MiB of freed memory.
+    ASAN_OPTIONS=${ASAN_OPTIONS:-}:quarantine_size_mb=16 SLOW=1:sync start 3 src dst%r
     ended 0 2
     for pid in "${pids[@]::2}"; do
         expect test "$(awk '/VmHWM/ {print $2}' "/proc/$pid/status")" -lt $((256 << 10))

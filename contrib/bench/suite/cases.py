@@ -6,6 +6,7 @@ import random
 import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -128,7 +129,7 @@ def in_pairs(stage: Stage, results: Results) -> None:
         if current and not stage.options.openmpi:
             raise Absent
         program = stage.options.openmpi / "bin/ucx_perftest" if current else "ucx_perftest"
-        kind, count = "lat" if task.test in ("echo", "ping") else "bw", task.count * task.runs
+        kind, count = "lat" if task.test == "echo" else "bw", task.count * task.runs
         options = "-s", task.sizes[0], "-n", count, "-w", count // 10 + 1
         return min(
             ucx_perftest(stage, program, transport.replace("shm", "sm"), "-t", test, *options)
@@ -138,11 +139,9 @@ def in_pairs(stage: Stage, results: Results) -> None:
     stage.make_hosts()
     for transport, test, size, count, name in [
         ("shm", "send", 8, 50000, "a stream of messages"),
-        ("shm", "echo", 8, 20000, "a message, until its handler has it"),
-        ("shm", "ping", 8, 20000, "a message, until a wait for it ends"),
+        ("shm", "echo", 8, 20000, "a message, one way"),
         ("tcp", "send", 8, 3000, "a stream of messages"),
-        ("tcp", "echo", 8, 1000, "a message, until its handler has it"),
-        ("tcp", "ping", 8, 1000, "a message, until a wait for it ends"),
+        ("tcp", "echo", 8, 1000, "a message, one way"),
         ("shm", "put", 64 * MIB, 1, "put"),
         ("shm", "get", 64 * MIB, 1, "get"),
         ("tcp", "put", MIB, 64, "put"),
@@ -156,14 +155,17 @@ def in_pairs(stage: Stage, results: Results) -> None:
         if test != "regions":
             measures["UCX 1.13"] = partial(ucx, False, transport, task)
             measures["UCX 1.22"] = partial(ucx, True, transport, task)
-        if test == "ping":
+        if test == "echo":
+            waiting = replace(task, test="ping")
+            measures["Fanwire, through a wait"] = partial(ours, transport, waiting)
             measures["libfabric 1.17"] = partial(fi_pingpong, stage, transport, size, count * 5)
         elif size == 64 * MIB:
             measures["Fanwire, its own memory"] = partial(ours, transport, task, "--allocate")
             measures["Limit"] = partial(memcpy, size)
         elif size == MIB:
             measures["Limit"] = lambda: MIB / stage.iperf(0, "127.0.0.1", "-n", "2G", "-l", MIB)
-        results.compare({name: single("pair", row, it) for name, it in measures.items()}, rounds=3)
+        contenders = {name: single("pair", row, it) for name, it in measures.items()}
+        results.compare(contenders, rounds=7 if test == "echo" else 3)
 
 
 def through_plugins(stage: Stage, results: Results) -> None:
@@ -259,10 +261,12 @@ def tasks_by_length(stage: Stage, places: Sequence[int], sizes: Sequence[int]) -
 def sweep(stage: Stage, results: Results) -> None:
     runners = FANWIRE | {"Fanwire, manual progress": perf("FANWIRE_PROGRESS=manual")} | SHIPPED
     runners["Open MPI 4, tuned"] = TUNED["Open MPI 4, tuned"]
+    for_networks = WITH_UCC | {"MPICH 5, tuned": TUNED["MPICH 5, tuned"]}
 
     def measure(case: str, places: Sequence[int], most: int) -> None:
+        chosen = runners | for_networks if stage.hosts > 1 else runners
         for task in tasks_by_length(stage, places, [size for size in ODD_SIZES if size <= most]):
-            results.compare(broadcasts(stage, task, case, runners, median="sweep"))
+            results.compare(broadcasts(stage, task, case, chosen, median="sweep"))
 
     over_networks(stage, measure)
 
