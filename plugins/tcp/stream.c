@@ -51,7 +51,7 @@ static bool write_out(struct fanwire_ep *ep)
 {
     struct tcp_output *out = &ep->out;
     struct iovec parts[2] = {{out->bytes + out->start, out->end - out->start}};
-    struct msghdr message = {.msg_iov = parts, .msg_iovlen = out->op ? 2 : 1};
+    struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
     size_t buffered = parts[0].iov_len;
     ssize_t sent;
 
@@ -63,7 +63,8 @@ static bool write_out(struct fanwire_ep *ep)
     if (out->blocked || out->error)
         return false;
 
-    sent = sendmsg(ep->fd, &message, MSG_NOSIGNAL);
+    sent = out->op ? sendmsg(ep->fd, &message, MSG_NOSIGNAL)
+                   : send(ep->fd, parts[0].iov_base, buffered, MSG_NOSIGNAL);
     if (sent < 0 && errno != EAGAIN) {
         /* What the peer sent before it went is still to be read; the failure comes after that. */
         out->error = errno;
@@ -210,7 +211,8 @@ static void read_in(struct fanwire_ep *ep)
     }
     parts[1] = (struct iovec){in->bytes + in->end, far ? TCP_INPUT_SIZE - in->end : SHORT_READ};
 
-    got = recvmsg(ep->fd, &message, 0);
+    got = parts[0].iov_len ? recvmsg(ep->fd, &message, 0)
+                           : recv(ep->fd, parts[1].iov_base, parts[1].iov_len, 0);
     if (got > 0) {
         in->placed += min_size(got, parts[0].iov_len);
         in->end += got - min_size(got, parts[0].iov_len);
@@ -224,6 +226,18 @@ static void read_in(struct fanwire_ep *ep)
     } else {
         tcp_ep_fail(ep, FANWIRE_ERR_PEER_FAILED, "the connection was closed");
     }
+}
+
+bool tcp_stream_try(struct fanwire_ep *ep)
+{
+    size_t unread = ep->in.end - ep->in.start;
+
+    if (ep->state != TCP_OPEN || ep->in.in_frame)
+        return false;
+    read_in(ep);
+    if (ep->in.end - ep->in.start > unread)
+        tcp_ep_schedule(ep);
+    return ep->is_busy;
 }
 
 /* Returns true if there may be more than this turn has allowed. */

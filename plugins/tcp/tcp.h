@@ -95,6 +95,9 @@ struct fanwire_worker {
     bool accept_stalled;     /* for lack of descriptors */
     struct tcp_ep_list all, busy;
     size_t strangers;
+    struct fanwire_ep *talker; /* had the last frames */
+    unsigned talk;             /* polls in a row that had short ones, and only of the talker */
+    unsigned empty_polls;      /* since the last event or sleep */
     LIST_HEAD(, tcp_lookup) lookups;
 };
 
@@ -145,6 +148,8 @@ void tcp_reap_lookups(struct fanwire_worker *worker, bool wait);
 void tcp_stream_open(struct fanwire_ep *ep);
 fanwire_status tcp_send(struct fanwire_ep *ep, struct fanwire_op *op);
 void tcp_stream_flush(struct fanwire_ep *ep);
+/* Reads without having been told that there is anything. Returns true if that calls for a turn. */
+bool tcp_stream_try(struct fanwire_ep *ep);
 bool tcp_stream_receive(struct fanwire_ep *ep, struct tcp_batch *batch);
 
 /* worker.c */

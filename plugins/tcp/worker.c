@@ -9,6 +9,12 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
+enum {
+    CONVERSATION = 8, /* polls with frames of one peer, that make one */
+    SILENCE = 256,    /* empty polls, that end it */
+    TRIES = 4,        /* reads from that peer, for each look at the others */
+};
+
 struct fanwire_ep *tcp_ep_new(struct fanwire_worker *worker, void *user)
 {
     struct fanwire_ep *ep = calloc(1, sizeof(*ep));
@@ -26,6 +32,8 @@ static void free_all(struct tcp_ep_list *list)
 {
     for (struct fanwire_ep *next, *ep = TAILQ_FIRST(list); ep; ep = next) {
         next = TAILQ_NEXT(ep, all);
+        if (ep->worker->talker == ep)
+            ep->worker->talker = NULL;
         tcp_ep_hang_up(ep);
         free(ep->in.bytes);
         free(ep->out.bytes);
@@ -149,6 +157,27 @@ static bool report_due(struct fanwire_ep *ep, struct tcp_batch *batch)
     return !ep->due;
 }
 
+static void count_talk(struct fanwire_ep *ep)
+{
+    struct fanwire_worker *worker = ep->worker;
+
+    worker->talk = worker->talker == ep && !ep->in.bulk ? worker->talk + 1 : 0;
+    worker->talker = ep;
+}
+
+/* In a conversation with one peer, asking epoll first would add a system call to each answer. */
+static bool hear_talker(struct fanwire_worker *worker)
+{
+    if (worker->empty_polls > SILENCE)
+        worker->talk = 0;
+    if (!worker->empty_polls || !worker->talker || worker->talk < CONVERSATION)
+        return false;
+    for (int i = 0; i < TRIES; i++)
+        if (tcp_stream_try(worker->talker))
+            return true;
+    return false;
+}
+
 /* Returns true if the endpoint needs another turn. */
 static bool take_turn(struct fanwire_ep *ep, struct tcp_batch *batch)
 {
@@ -159,8 +188,13 @@ static bool take_turn(struct fanwire_ep *ep, struct tcp_batch *batch)
         tcp_stream_flush(ep);
     if (!report_due(ep, batch))
         return true;
-    if (ep->state == TCP_OPEN)
+    if (ep->state == TCP_OPEN) {
+        size_t before = batch->count;
+
         more = tcp_stream_receive(ep, batch);
+        if (batch->count > before)
+            count_talk(ep);
+    }
     return !report_due(ep, batch) || more;
 }
 
@@ -194,7 +228,8 @@ static size_t tcp_poll(struct fanwire_worker *worker, struct fanwire_event *even
     struct tcp_ep_list closed = TAILQ_HEAD_INITIALIZER(closed);
     struct fanwire_ep *ep;
 
-    collect_readiness(worker);
+    if (!TAILQ_EMPTY(&worker->busy) || !hear_talker(worker))
+        collect_readiness(worker);
     /* Even with a full batch everyone gets a turn, since a poll must send what was held back. */
     while ((ep = TAILQ_FIRST(&worker->busy))) {
         bool starved = batch.count == capacity;
@@ -214,12 +249,14 @@ static size_t tcp_poll(struct fanwire_worker *worker, struct fanwire_event *even
     TAILQ_CONCAT(&worker->busy, &again, busy);
     free_all(&closed);
     tcp_reap_lookups(worker, false);
+    worker->empty_polls = batch.count || !TAILQ_EMPTY(&worker->busy) ? 0 : worker->empty_polls + 1;
     return batch.count;
 }
 
 static bool tcp_arm(struct fanwire_worker *worker, int *fd)
 {
     *fd = worker->epoll;
+    worker->empty_polls = 0;
     return TAILQ_EMPTY(&worker->busy);
 }
 
