@@ -50,7 +50,7 @@ static void auto_follows_the_group_and_the_link(void **)
 static void a_stream_is_planned_as_one(void **)
 {
     struct fw_plan plan =
-        fw_plan_choose(&anything, &(struct fw_load){MIB, 127 * MIB, 24, 0, false}, &slow);
+        fw_plan_choose(&anything, &(struct fw_load){MIB, 127 * MIB, 24, 0, false, 1}, &slow);
 
     assert_int_equal(choose(MIB, 24, &slow).algorithm, FANWIRE_ALGORITHM_BINOMIAL);
     assert_int_equal(plan.algorithm, FANWIRE_ALGORITHM_CHAIN);
@@ -86,7 +86,7 @@ static void every_plan_is_valid_and_honours_the_wish(void **)
         struct fw_plan plan = fw_plan_choose(
             &wish,
             &(struct fw_load){length, i % 3 * length, 1 + unit_random(&seed) % FANWIRE_MAX_MEMBERS,
-                              i % 2, i % 5 == 0},
+                              i % 2, i % 5 == 0, i % 100},
             &cost);
 
         assert_true(fw_plan_is_valid(&plan, length));

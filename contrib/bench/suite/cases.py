@@ -251,8 +251,8 @@ def over_networks(stage: Stage, measure: Callable[[str, Sequence[int], int], Non
 
 
 def tasks_by_length(stage: Stage, places: Sequence[int], sizes: Sequence[int]) -> list[Task]:
-    """What is short is run often enough for the scheduler to have spread the ranks."""
-    long_from = stage.wire / 1000 if stage.wire else 4 * MIB / len(places)
+    """What is short is run until the scheduler has spread the ranks and a link's burst is spent."""
+    long_from = stage.wire / 250 if stage.wire else 4 * MIB / len(places)
     short = [it for it in sizes if it < long_from]
     parts = (short, 4000 // len(places) ** 2 + 50), (sizes[len(short):], 5)
     return [Task("mcast", places, part, min(runs, 1000)) for part, runs in parts if part]
