@@ -71,15 +71,16 @@ static fanwire_status open_ring(struct fw_stream *stream)
 }
 
 /*
- * A bit for each slot that the object may use. Few stay in the cache more surely, and the leader
- * has to wait for the readers of a large object anyway; but each of them may be held up for a
- * while.
+ * A bit for each slot that the object may use. Few stay in the cache more surely, and do for a
+ * leader that has to wait for its readers anyway; but each of those may be held up for a while.
  */
 static unsigned slots_for(const struct fw_object *object)
 {
     uint32_t few = SLOTS_PER_READER * (host_of(object->stream)->count - 1);
+    bool waits =
+        object->part.by_claim || (object->stream->command && object->info.length > FW_SLOT_SIZE);
 
-    return (1U << (object->part.by_claim ? fw_min(few, FW_RING_SLOTS) : FW_RING_SLOTS)) - 1;
+    return (1U << (waits ? fw_min(few, FW_RING_SLOTS) : FW_RING_SLOTS)) - 1;
 }
 
 static unsigned free_slots(const struct fw_object *object)

@@ -165,7 +165,7 @@ def in_pairs(stage: Stage, results: Results) -> None:
         elif size == MIB:
             measures["Limit"] = lambda: MIB / stage.iperf(0, "127.0.0.1", "-n", "2G", "-l", MIB)
         contenders = {name: single("pair", row, it) for name, it in measures.items()}
-        results.compare(contenders, rounds=7 if test == "echo" else 3)
+        results.compare(contenders, rounds=3 if test in ("send", "regions") else 7)
 
 
 def through_plugins(stage: Stage, results: Results) -> None:
