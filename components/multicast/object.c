@@ -158,7 +158,7 @@ void fw_object_announce(struct fw_object *object)
             return;
         if (object->inline_copy)
             fw_region_read(object->region, 0, object->inline_copy, object->info.length, memcpy);
-        object->may_use_ring = stream->group->params.algorithm == FANWIRE_ALGORITHM_AUTO;
+        object->may_use_ring = fw_ring_suits(object);
         object->state = FW_OBJECT_RUNNING;
         object->since = stream->watch.ticks;
         object->announced_at = fw_now(&stream->context->env);

@@ -20,6 +20,17 @@ static const struct fw_circle *host_of(const struct fw_stream *stream)
     return &stream->layout.circles[FW_WITHIN_HOST];
 }
 
+/* For one receiver, frames make the same two copies with fewer words; they lack only its head
+ * start. */
+bool fw_ring_suits(const struct fw_object *object)
+{
+    const struct fw_stream *stream = object->stream;
+    uint64_t length = object->info.length;
+
+    return stream->group->params.algorithm == FANWIRE_ALGORITHM_AUTO &&
+           !(stream->lineup.count == 2 && length > 2 * LEAST_FILL && length <= FW_RING_SIZE);
+}
+
 void fw_ring_prepare(struct fw_object *object)
 {
     const struct fw_circle *host = host_of(object->stream);

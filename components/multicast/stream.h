@@ -305,6 +305,8 @@ void fw_feed_ask(struct fw_object *object, uint32_t source, bool insist);
 void fw_feeds_forsake(struct fw_stream *stream, uint32_t source);
 
 /* ring.c */
+/* At the sender, for all hosts. */
+bool fw_ring_suits(const struct fw_object *object);
 void fw_ring_prepare(struct fw_object *object);
 /* At the leader. Returns true once the whole object has been through the ring. */
 bool fw_ring_fill(struct fw_object *object);

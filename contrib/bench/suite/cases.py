@@ -150,7 +150,7 @@ def in_pairs(stage: Stage, results: Results) -> None:
     ]:
         if not stage.wants(row := f"{transport}, {name}, {in_units(size)}"):
             continue
-        task = Task(test, [0, 0], [size], 9, count)
+        task = Task(test, [0, 0], [size], 25 if test == "echo" else 9, count)
         measures: Measures = {"Fanwire": partial(ours, transport, task)}
         if test != "regions":
             measures["UCX 1.13"] = partial(ucx, False, transport, task)
