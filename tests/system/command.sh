@@ -39,7 +39,7 @@ test_perf_reports_each_size_and_what_carried_it() {
         json_is '(.carriers | keys | map(split("/")[0])) == ["'$transport'"]'
         json_is '.carriers[] | .bytes_sent + .bytes_direct >= 2 * 3 * 1000001'
     done
-    succeeds fanwire run -n 2 fanwire perf mcast -s 1MiB
+    succeeds fanwire run -n 3 fanwire perf mcast -s 1MiB
     says '1.0 MiB .* ring$'
     says 'carried by shm/memory'
 }
