@@ -262,7 +262,7 @@ static void churning(const void *)
 
     set_up(on_caller);
     EXPECT(FANWIRE_ERR_STATE, fanwire_connector_next(connector, -1, &(uint32_t){}));
-    come_and_go(3, FIRST);
+    come_and_go(3 + rounds / 4, FIRST); /* malloc counts what its threads keep for reuse */
     descriptors = job_count_entries("/proc/self/fd");
     heap = heap_in_use();
     job_meet(SECOND);
