@@ -20,7 +20,7 @@ enum {
 enum way { PLAIN, FROM_PAST_CACHE, TO_PAST_CACHE, WAYS };
 
 /*
- * Each line is loaded before the one ahead of it is stored. A load waits for earlier stores to the
+ * Each line is loaded before the last is stored. A load waits for earlier stores to the
  * same place in another page, and malloc's blocks begin a few bytes later in a page than mapped
  * ones.
  */

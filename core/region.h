@@ -135,7 +135,7 @@ void fw_grants_revoke(fanwire_region *region, bool fence);
 /* Lends bytes to the peer's endpoint for its frame `index`. NULL if they are not contiguous. */
 void *fw_hold(struct fw_lane *lane, uint64_t index, fanwire_region *region, uint64_t offset,
               size_t length);
-/* The endpoint's next frame has arrived; the endpoint has closed. */
+/* The next frame of an endpoint with holds has arrived; the endpoint has closed. */
 void fw_holds_pass(struct fw_lane *lane);
 void fw_holds_end(struct fw_lane *lane);
 void fw_holds_revoke(const fanwire_region *region);

@@ -8,8 +8,7 @@
 #define PAYLOAD_SPIN (200 * FW_US)
 #define SLOWEST_BYTE 1 /* nanoseconds, of a payload that is worth it */
 
-/* A yield delays what arrives during it, so a thread that has its processor to itself seldom does.
- */
+/* A yield delays what arrives during it, so a thread with a processor to itself seldom does. */
 #define LONE_YIELD (20 * FW_US)
 
 /*

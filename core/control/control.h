@@ -40,8 +40,7 @@ struct fw_note {
     uint8_t data[];
 };
 
-/* The end of FANWIRE_TIMEOUT, in which those who have no connection to a silent member can try one.
- */
+/* The end of FANWIRE_TIMEOUT, in which those with no connection to a silent member try one. */
 static inline uint64_t fw_control_grace(const struct fw_env *env)
 {
     return fw_number(env, FW_OPTION_TIMEOUT) / 4;
