@@ -176,9 +176,12 @@ void check_report(struct member *member, const struct fanwire_result *result)
     if (result->status == FANWIRE_ERR_TIMEOUT && is_at_risk(seat))
         member->absentees |= 1U << (seat - run.seats);
     possible = possible_failures(seat) + (member->absentees >> (seat - run.seats) & 1);
-    /* Another sender may call one that has closed, before the root's word of that reaches it. */
-    if (member != ROOT && member->seat->stream && seat->member && seat->member->leaving &&
-        !seat->member->context)
+    /*
+     * One that has closed looks dead to a sender that first calls it then. Another sender may do so
+     * before the root's word reaches it; and the root, if the goodbye fell into an outage.
+     */
+    if (((member != ROOT && member->seat->stream) || seat->outage) && seat->member &&
+        seat->member->leaving && !seat->member->context)
         possible++;
     count = ++member->reports[seat - run.seats];
     if (!possible)
