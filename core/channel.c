@@ -25,7 +25,7 @@ enum {
     BATCH_FRAMES = 32,
     INBOX_LIMIT = 2 * FW_MAX_BODY,
     PROBE_BYTES = 256,
-    SMALL_BODY = 64,
+    SMALL_POST = sizeof(struct fw_post) + 64,
 };
 
 #define PROBE_INTERVAL FW_MS
@@ -78,9 +78,8 @@ static void encode(struct fw_channel *channel, struct fw_post *post, unsigned ki
 /* Posts with little or no body are recycled, so that the data path does not allocate. */
 struct fw_post *fw_post_new(struct fw_lane *lane, size_t body_length)
 {
-    struct fw_post *post = body_length <= SMALL_BODY ? fw_pool_take(&lane->context->spare_posts,
-                                                                    sizeof(*post) + SMALL_BODY)
-                                                     : malloc(sizeof(*post) + body_length);
+    struct fw_post *post =
+        fw_pool_take(&lane->context->spare_posts, sizeof(*post) + body_length, SMALL_POST);
 
     if (!post) {
         fw_peer_out_of_memory(lane->peer);
@@ -95,10 +94,7 @@ struct fw_post *fw_post_new(struct fw_lane *lane, size_t body_length)
 
 void fw_post_free(struct fw_lane *lane, struct fw_post *post)
 {
-    if (post->body_length <= SMALL_BODY)
-        fw_pool_give(&lane->context->spare_posts, post);
-    else
-        free(post);
+    fw_pool_give(&lane->context->spare_posts, post, sizeof(*post) + post->body_length, SMALL_POST);
 }
 
 static void release(struct fw_lane *lane, struct fw_post *post, fanwire_status status)
@@ -484,9 +480,7 @@ static bool receive(struct fw_lane *lane, const struct fanwire_frame *frame)
 [[gnu::flatten]] void fw_channel_receive(struct fw_lane *lane, const struct fanwire_frame *frame)
 {
     fw_spin_count_frame(&lane->context->progress.spin, &lane->context->env, frame->payload_length);
-    if (!TAILQ_EMPTY(&lane->access.holds))
-        fw_holds_pass(lane);
-    lane->access.arrivals++;
+    fw_holds_pass(lane);
     if (!receive(lane, frame))
         fw_peer_fail(lane->peer, FANWIRE_ERR_PROTOCOL,
                      "a frame from %s is malformed, or there is no memory for it",

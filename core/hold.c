@@ -4,13 +4,6 @@
  */
 #include "region.h"
 
-struct fw_hold {
-    TAILQ_ENTRY(fw_hold) of_region, of_lane;
-    fanwire_region *region;
-    struct fw_lane *lane;
-    uint64_t index; /* of the frame, on the present endpoint */
-};
-
 void *fw_hold(struct fw_lane *lane, uint64_t index, fanwire_region *region, uint64_t offset,
               size_t length)
 {
@@ -32,7 +25,7 @@ void *fw_hold(struct fw_lane *lane, uint64_t index, fanwire_region *region, uint
     return span.iov_base;
 }
 
-static void hold_free(struct fw_hold *hold)
+void fw_hold_free(struct fw_hold *hold)
 {
     TAILQ_REMOVE(&hold->region->holds, hold, of_region);
     TAILQ_REMOVE(&hold->lane->access.holds, hold, of_lane);
@@ -41,18 +34,10 @@ static void hold_free(struct fw_hold *hold)
     free(hold);
 }
 
-void fw_holds_pass(struct fw_lane *lane)
-{
-    struct fw_hold *first = TAILQ_FIRST(&lane->access.holds);
-
-    if (first->index == lane->access.arrivals)
-        hold_free(first);
-}
-
 void fw_holds_end(struct fw_lane *lane)
 {
     FW_FOREACH_SAFE (hold, &lane->access.holds, of_lane)
-        hold_free(hold);
+        fw_hold_free(hold);
     lane->access.arrivals = 0;
 }
 

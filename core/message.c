@@ -8,7 +8,6 @@
 #include "request.h"
 
 enum { MAX_BACKLOG = 16 << 20, BUNDLE_SIZE = 16 << 10, WORD = sizeof(uint64_t) };
-enum { SMALL = 64 }; /* every delivery has room for this much, so that one can serve again */
 
 struct delivery {
     struct fw_task callback;
@@ -17,6 +16,8 @@ struct delivery {
     size_t length;
     max_align_t data[];
 };
+
+enum { SMALL_DELIVERY = sizeof(struct delivery) + 64 };
 
 struct notice {
     struct fw_task callback;
@@ -79,10 +80,8 @@ static void call_handler(struct fw_task *task)
     fw_unlock(context);
     context->handler(context->handler_user, delivery->from, delivery->data, delivery->length);
     fw_enter(context);
-    if (delivery->length <= SMALL)
-        fw_pool_give(&context->spare_deliveries, delivery);
-    else
-        free(delivery);
+    fw_pool_give(&context->spare_deliveries, delivery, sizeof(*delivery) + delivery->length,
+                 SMALL_DELIVERY);
 }
 
 static void call_handler_for_own(struct fw_task *task)
@@ -124,8 +123,7 @@ static bool deliver(fanwire_context *context, uint32_t from, void (*run)(struct 
         return drop(context, from);
     if (length > FANWIRE_MAX_MESSAGE)
         return false;
-    delivery = length <= SMALL ? fw_pool_take(&context->spare_deliveries, sizeof(*delivery) + SMALL)
-                               : malloc(sizeof(*delivery) + length);
+    delivery = fw_pool_take(&context->spare_deliveries, sizeof(*delivery) + length, SMALL_DELIVERY);
     if (!delivery)
         return false;
     delivery->callback.queue = NULL;

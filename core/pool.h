@@ -18,23 +18,24 @@ struct fw_pool {
     unsigned count;
 };
 
-/* Like malloc, for the pool's one size. A block that is not given back may be freed. */
-static inline void *fw_pool_take(struct fw_pool *pool, size_t size)
+/* Like malloc. Those of at most `small` bytes, the pool's one size, come from it. */
+static inline void *fw_pool_take(struct fw_pool *pool, size_t size, size_t small)
 {
     struct fw_spare *spare = pool->first;
 
-    if (!spare)
-        return malloc(size);
+    if (size > small || !spare)
+        return malloc(size > small ? size : small);
     pool->first = spare->next;
     pool->count--;
     return spare;
 }
 
-static inline void fw_pool_give(struct fw_pool *pool, void *block)
+/* With the sizes that it was taken with. A block may be freed instead. */
+static inline void fw_pool_give(struct fw_pool *pool, void *block, size_t size, size_t small)
 {
     struct fw_spare *spare = block;
 
-    if (pool->count == FW_POOL_LIMIT) {
+    if (size > small || pool->count == FW_POOL_LIMIT) {
         free(block);
         return;
     }
@@ -46,7 +47,7 @@ static inline void fw_pool_give(struct fw_pool *pool, void *block)
 static inline void fw_pool_free(struct fw_pool *pool)
 {
     while (pool->first)
-        free(fw_pool_take(pool, 0));
+        free(fw_pool_take(pool, 0, 0));
 }
 
 #endif

@@ -5,6 +5,7 @@
 enum {
     NO_SLOT = 0, /* ids start at 1, so that a zeroed handle names nothing */
     MAX_SLOTS = 1 << 24,
+    SMALL_REGION = sizeof(fanwire_region) + 2 * sizeof(struct fw_range),
     /* Registering a range costs about as much as copying this many bytes through frames. */
     WORTH_REGISTERING = 32 << 10,
     FEW_RANGES = 1024,
@@ -40,11 +41,11 @@ static fanwire_status region_new(fanwire_context *context, size_t ranges, unsign
     if (status)
         return status;
     size = sizeof(*region) + (fw_max(ranges, 1) + 1) * sizeof(region->ranges[0]);
-    if (!(region = ranges <= 1 ? fw_pool_take(&context->spare_regions, size) : malloc(size)))
+    if (!(region = fw_pool_take(&context->spare_regions, size, SMALL_REGION)))
         return fw_no_memory();
     slot = &context->slots[context->free_slot];
     *region = (fanwire_region){
-        .context = context, .root = region, .users = 1, .memory.fd = -1, .pooled = ranges <= 1};
+        .context = context, .root = region, .users = 1, .memory.fd = -1, .size = size};
     region->ranges[0] = (struct fw_range){};
     region->handle = (struct fw_handle){.owner = context->self->id,
                                         .id = context->free_slot,
@@ -171,10 +172,7 @@ static void region_free(fanwire_region *region)
         *region->released = true;
     if (region->on_release)
         fw_defer(region->context, region->on_release);
-    if (region->pooled)
-        fw_pool_give(&region->context->spare_regions, region);
-    else
-        free(region);
+    fw_pool_give(&region->context->spare_regions, region, region->size, SMALL_REGION);
 }
 
 void fw_region_hold(fanwire_region *region)

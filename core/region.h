@@ -43,7 +43,7 @@ struct fanwire_region {
     struct fw_hold_list holds;
     TAILQ_HEAD(, fw_reply) replies;
 
-    bool pooled;
+    size_t size;  /* of this, with its ranges */
     bool lasting; /* it serves more than one operation, so registering it pays sooner */
     struct fw_memory memory;
     struct fw_pin *pins;
@@ -132,11 +132,29 @@ void fw_grants_revoke(fanwire_region *region, bool fence);
 
 /* hold.c */
 
+struct fw_hold {
+    TAILQ_ENTRY(fw_hold) of_region, of_lane;
+    fanwire_region *region;
+    struct fw_lane *lane;
+    uint64_t index; /* of the frame, on the present endpoint */
+};
+
 /* Lends bytes to the peer's endpoint for its frame `index`. NULL if they are not contiguous. */
 void *fw_hold(struct fw_lane *lane, uint64_t index, fanwire_region *region, uint64_t offset,
               size_t length);
-/* The next frame of an endpoint with holds has arrived; the endpoint has closed. */
-void fw_holds_pass(struct fw_lane *lane);
+void fw_hold_free(struct fw_hold *hold);
+
+/* The endpoint's next frame has arrived. */
+static inline void fw_holds_pass(struct fw_lane *lane)
+{
+    struct fw_hold *first = TAILQ_FIRST(&lane->access.holds);
+
+    if (first && first->index == lane->access.arrivals)
+        fw_hold_free(first);
+    lane->access.arrivals++;
+}
+
+/* The endpoint has closed. */
 void fw_holds_end(struct fw_lane *lane);
 void fw_holds_revoke(const fanwire_region *region);
 

@@ -3,7 +3,6 @@
 
 enum {
     MAX_AGE = 64, /* epochs for which a member that has gone stays in the lineup */
-    MAX_OBITUARIES = 16,
     OBITUARY_SIZE = 8 + FW_FAULT_SIZE,
 };
 
@@ -22,8 +21,8 @@ void fw_command_add_obituary(struct fw_stream *stream, const struct fw_fault *fa
            fault->reason);
     /* Without one, members make do with the cause in the seat. */
     if (stream->obituaries ||
-        (stream->obituaries = calloc(MAX_OBITUARIES, sizeof(*stream->obituaries))))
-        stream->obituaries[stream->obituaries_written++ % MAX_OBITUARIES] =
+        (stream->obituaries = calloc(FW_MAX_OBITUARIES, sizeof(*stream->obituaries))))
+        stream->obituaries[stream->obituaries_written++ % FW_MAX_OBITUARIES] =
             (struct fw_obituary){nonce, *fault};
 }
 
@@ -31,10 +30,10 @@ static void write_obituaries(const struct fw_stream *stream, struct fw_writer *o
 {
     uint32_t end = stream->obituaries_written;
 
-    for (uint32_t i = end - fw_min(end, MAX_OBITUARIES); i < end; i++) {
+    for (uint32_t i = end - fw_min(end, FW_MAX_OBITUARIES); i < end; i++) {
         fw_write32(out, i + 1);
-        fw_write32(out, stream->obituaries[i % MAX_OBITUARIES].nonce);
-        fw_fault_write(out, &stream->obituaries[i % MAX_OBITUARIES].fault);
+        fw_write32(out, stream->obituaries[i % FW_MAX_OBITUARIES].nonce);
+        fw_fault_write(out, &stream->obituaries[i % FW_MAX_OBITUARIES].fault);
     }
 }
 
@@ -53,7 +52,8 @@ static void publish(struct fw_stream *stream)
 {
     const struct fanwire_group_params *params = &stream->group->params;
     struct fw_command *command = stream->command;
-    size_t size = 4 + (size_t)command->draft.count * FW_SEAT_SIZE + MAX_OBITUARIES * OBITUARY_SIZE;
+    size_t size =
+        4 + (size_t)command->draft.count * FW_SEAT_SIZE + FW_MAX_OBITUARIES * OBITUARY_SIZE;
     struct fw_writer out = fw_writer(malloc(size), size);
     struct fw_bulletin bulletin = {.epoch = stream->epoch + 1,
                                    .generation = stream->group->generation,

@@ -223,8 +223,7 @@ void fw_epoch_doubt(struct fw_stream *stream, const struct fw_peer *sender)
     if (stream->fault.status || !stream->epoch || stream->layout.parent != sender->id ||
         sender->incarnation != stream->lineup.seats[0].incarnation)
         return;
-    fw_fault_set(&fault, FANWIRE_ERR_PEER_FAILED, sender->id,
-                 "member %u is frozen or cut off: nothing was heard for %s (FANWIRE_TIMEOUT)",
+    fw_fault_set(&fault, FANWIRE_ERR_PEER_FAILED, sender->id, "member %u " FW_FROZEN FW_SILENCE,
                  sender->id, fw_text(&stream->context->env, FW_OPTION_TIMEOUT));
     fw_tell_children(stream, FW_DOUBT, &fault);
 }

@@ -1,8 +1,8 @@
 /* One member's part in forming one group: see form.h. */
 #include "form.h"
 
-/* Of FANWIRE_TIMEOUT: what a member that is first called at the end of the start has to answer. */
-enum { GRACE_SHARE = 4 };
+/* Of FANWIRE_START_TIMEOUT: the most that a member waits to be greeted by its parent. */
+enum { GREETING_SHARE = 4 };
 
 static bool is_root(const struct fw_forming *forming)
 {
@@ -227,8 +227,7 @@ static void on_timer(struct fw_task *task)
     if (!forming->overdue) {
         forming->overdue = true;
         fw_timer_start(context, &forming->timer,
-                       fw_min(fw_number(env, FW_OPTION_TIMEOUT) / GRACE_SHARE,
-                              fw_number(env, FW_OPTION_START_TIMEOUT)));
+                       fw_min(fw_control_grace(env), fw_number(env, FW_OPTION_START_TIMEOUT)));
         return;
     }
     for (uint32_t i = 0; i < forming->cards.count; i++) {
@@ -330,9 +329,9 @@ fanwire_status fw_form_start(fanwire_group *group, const uint32_t *members, size
     }
     /* A parent that never greets us may know nothing of a group that is running all the same. */
     fw_timer_start(context, &forming->timer,
-                   is_root(forming)
-                       ? start
-                       : fw_min(fw_number(&context->env, FW_OPTION_TIMEOUT), start / GRACE_SHARE));
+                   is_root(forming) ? start
+                                    : fw_min(fw_number(&context->env, FW_OPTION_TIMEOUT),
+                                             start / GREETING_SHARE));
     for (unsigned i = 0; i < forming->neighbour_count; i++)
         write_to(group, forming->neighbours[i].id, FW_HELLO);
     count_card(forming);

@@ -11,8 +11,10 @@ struct news {
     char reason[];
 };
 
+/* One sender's lineups may arrive long after another's, and tell of an earlier life. */
 struct mourned {
-    uint32_t id, nonce;
+    uint32_t id, count;
+    uint32_t nonces[FW_MAX_OBITUARIES]; /* of the latest */
 };
 
 void fw_group_call_back(fanwire_group *group, struct fw_task *task)
@@ -75,15 +77,19 @@ bool fw_news_mourn(fanwire_group *group, uint32_t id, uint32_t nonce)
 {
     struct mourned *mourned = fw_idmap_find(&group->mourned, id);
 
-    if (mourned && mourned->nonce == nonce)
-        return false;
-    if (mourned) {
-        mourned->nonce = nonce;
-    } else if ((mourned = malloc(sizeof(*mourned)))) {
-        *mourned = (struct mourned){id, nonce};
-        if (!fw_idmap_add(&group->mourned, mourned))
+    if (!mourned && (mourned = malloc(sizeof(*mourned)))) {
+        *mourned = (struct mourned){.id = id};
+        if (!fw_idmap_add(&group->mourned, mourned)) {
             free(mourned);
+            mourned = NULL;
+        }
     }
+    if (!mourned)
+        return true;
+    for (uint32_t i = 0; i < fw_min(mourned->count, FW_MAX_OBITUARIES); i++)
+        if (mourned->nonces[i] == nonce)
+            return false;
+    mourned->nonces[mourned->count++ % FW_MAX_OBITUARIES] = nonce;
     return true;
 }
 

@@ -15,7 +15,8 @@ static void object_free(struct fw_object *object)
     drop_inline_copy(object);
     free(object->held.bits);
     free(object->lacking);
-    fw_pool_give(&fw_multicast_of(object->stream->context)->spare_objects, object);
+    fw_pool_give(&fw_multicast_of(object->stream->context)->spare_objects, object, sizeof(*object),
+                 sizeof(*object));
 }
 
 /* `incoming` at a receiver, `delivered` at the sender. */
@@ -92,7 +93,8 @@ static struct fw_object **slot_of(const struct fw_object *object)
 struct fw_object *fw_object_new(struct fw_stream *stream, uint64_t id)
 {
     struct fw_pool *spares = &fw_multicast_of(stream->context)->spare_objects;
-    struct fw_object *object = make_room(stream, id) ? fw_pool_take(spares, sizeof(*object)) : NULL;
+    struct fw_object *object =
+        make_room(stream, id) ? fw_pool_take(spares, sizeof(*object), sizeof(*object)) : NULL;
 
     if (!object) {
         fw_explain("out of memory");

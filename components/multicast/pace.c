@@ -45,19 +45,19 @@ void fw_pace_count_put(const struct fw_put *put)
     struct fw_stream *stream = put->object->stream;
     struct fw_watch *watch = &stream->watch;
     uint64_t now = fw_now(&stream->context->env), length = put->transfer.length;
+    bool first_hop = stream->command && put->purpose == (int)fw_stream_top_level(stream);
     bool more = stream->puts[put->purpose];
     struct fw_edge *edge;
 
-    if (put->object
-            ->race) { /* a trial's blocks may be so small that they show only their overhead */
-        stream->meter.last = watch->out.last = 0;
+    if (first_hop)
         stream->command->sent += length;
+    /* A trial's blocks may be so small that they show only their overhead. */
+    if (put->object->race) {
+        stream->meter.last = watch->out.last = 0;
         return;
     }
-    if (stream->command && put->purpose == (int)fw_stream_top_level(stream)) {
+    if (first_hop)
         fw_meter_count(&stream->meter, now, length, more);
-        stream->command->sent += length;
-    }
     if (put->purpose != (int)FW_BETWEEN_HOSTS)
         return;
     if (watch->algorithm != put->object->plan.algorithm)

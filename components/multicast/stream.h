@@ -109,6 +109,8 @@ struct fw_report {
     uint64_t finished, reported; /* FW_REPORT_QUIT */
 };
 
+enum { FW_MAX_OBITUARIES = 16 };
+
 struct fw_stream {
     uint32_t sender; /* first, for the map */
     uint32_t nonce;  /* the sender's; 0 until its first lineup */

@@ -303,9 +303,9 @@ static void expire(struct connection *connection)
         connection_fail(connection, FANWIRE_ERR_TIMEOUT, "no answer for %s", timeout);
         return;
     }
-    snprintf(complaint, sizeof(complaint), "nothing was heard for %s (FANWIRE_TIMEOUT)", timeout);
+    snprintf(complaint, sizeof(complaint), FW_SILENCE, timeout);
     connection_say_goodbye(connection, CONTROL_GOODBYE, complaint);
-    member_down(control, member, FANWIRE_ERR_PEER_FAILED, "%s is frozen or cut off: %s",
+    member_down(control, member, FANWIRE_ERR_PEER_FAILED, "%s " FW_FROZEN "%s",
                 member_name(member).text, complaint);
 }
 

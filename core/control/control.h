@@ -40,6 +40,10 @@ struct fw_note {
     uint8_t data[];
 };
 
+/* What is said of a member that has timed out; the second takes the option's text. */
+#define FW_FROZEN "is frozen or cut off: "
+#define FW_SILENCE "nothing was heard for %s (FANWIRE_TIMEOUT)"
+
 /* The end of FANWIRE_TIMEOUT, in which those with no connection to a silent member try one. */
 static inline uint64_t fw_control_grace(const struct fw_env *env)
 {

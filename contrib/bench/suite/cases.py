@@ -131,10 +131,8 @@ def in_pairs(stage: Stage, results: Results) -> None:
         program = stage.options.openmpi / "bin/ucx_perftest" if current else "ucx_perftest"
         kind, count = "lat" if task.test == "echo" else "bw", task.count * task.runs
         options = "-s", task.sizes[0], "-n", count, "-w", count // 10 + 1
-        return min(
-            ucx_perftest(stage, program, transport.replace("shm", "sm"), "-t", test, *options)
-            for test in (f"tag_{kind}", f"ucp_am_{kind}")
-        )
+        run = partial(ucx_perftest, stage, program, transport.replace("shm", "sm"), kind == "lat")
+        return min(run("-t", test, *options) for test in (f"tag_{kind}", f"ucp_am_{kind}"))
 
     stage.make_hosts()
     for transport, test, size, count, name in [

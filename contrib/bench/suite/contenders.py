@@ -134,13 +134,13 @@ THROUGH_MPI: dict[str, Runner] = {
 }
 
 
-def ucx_perftest(stage: Stage, program: Word, transports: str, *options: Word) -> float:
+def ucx_perftest(stage: Stage, program: Word, transports: str, is_latency: bool,
+                 *options: Word) -> float:
     """Seconds for one operation. A mean of latencies would count a slow start against it."""
     command = ["env", f"UCX_TLS={transports}", "UCX_NET_DEVICES=lo", need(program), "-p", "13337"]
     with stage.server(0, 13337, *command):
         lines = stage.on(0, *command, "127.0.0.1", "-f", *options)
     median, rate = re.findall(r"^\s*\d+\s+([\d.]+)\s.*\s([\d.]+)$", lines, re.M)[-1]
-    is_latency = any(str(it).endswith("_lat") for it in options)
     return float(median) / 1e6 if is_latency else 1 / float(rate)
 
 
