@@ -77,7 +77,6 @@ struct lf_request {
     struct lf_buffer *buffer;  /* that holds `data`, if it is ours */
     uint8_t *held;             /* where the host wants a bulk that arrives; or NULL */
     uint64_t key, address;     /* the tag of a bulk is in `key` */
-    struct lf_request *joined; /* the next bulk that travels with this one, and is in no queue */
     struct fanwire_op *op;     /* that has yet to be reported */
     fanwire_status status;     /* of `op` */
 };
@@ -95,8 +94,6 @@ struct lf_output {
     uint32_t sequence;
     uint32_t charged, consumed; /* credits used, and got back */
     uint32_t bulks;
-    struct lf_request *last_bulk;
-    unsigned open_bulks; /* that `open` announces */
     unsigned posted;     /* requests in the provider's hands */
     unsigned bulks_pending;
     bool signalling;              /* `signal` is in use */
@@ -106,7 +103,6 @@ struct lf_output {
 struct lf_arrival {
     struct lf_request message;
     uint32_t offset; /* of the next record */
-    uint32_t credits;
     bool has_notice; /* whose writer waits to hear that it has been raised */
 };
 

@@ -189,11 +189,8 @@ struct lf_traits lf_traits_of(const struct fi_info *info, bool fenced)
     uint32_t bulk = provider->quirks & LF_SHARED_MEMORY ? SHARED_PAYLOAD
                     : traits.stage_sends                ? STAGED_PAYLOAD
                                                         : BULK_PAYLOAD;
-    size_t parts = MIN(info->tx_attr->iov_limit, info->rx_attr->iov_limit);
     bool has_bulks = !traits.native && (!traits.connected || traits.one_receive);
 
-    traits.max_joined =
-        traits.one_receive && !traits.stage_sends && parts >= LF_MAX_JOINED ? LF_MAX_JOINED : 1;
     traits.max_payload = has_bulks ? MIN(bulk, traits.max_transfer) : traits.max_inline;
     return traits;
 }

@@ -12,7 +12,6 @@ enum {
     LF_TRANSFERS = 32,           /* writes, reads and bulk payloads under way */
     LF_QUEUE_SIZE = 64,          /* holds all of the above, in either direction */
     LF_CHANNEL_BITS = 5,         /* of a tag: 0 for messages, 1 to LF_WINDOW for bulk payloads */
-    LF_MAX_JOINED = 4,           /* bulks that travel as one message of the provider's */
     LF_NAME_SIZE = 64,
 };
 
@@ -47,7 +46,6 @@ struct lf_traits {
     bool virtual_address; /* remote memory is named by address, not by offset */
     bool stage_sends;     /* bulk payloads leave from a copy */
     bool one_receive;     /* is posted at a time, so that a bulk needs no tag to find its place */
-    uint32_t max_joined;  /* bulks of one announcement, which travel as one message */
     uint32_t message_size;
     uint32_t max_inline; /* a larger payload travels apart from its header, as a bulk */
     uint32_t max_payload;

@@ -56,22 +56,8 @@ static ssize_t post_write(struct fanwire_ep *ep, struct lf_request *request)
     return fi_writemsg(ep->fid, &message, FI_COMPLETION | (remote ? FI_DELIVERY_COMPLETE : 0));
 }
 
-static ssize_t post_joined(struct fanwire_ep *ep, struct lf_request *first)
-{
-    struct iovec parts[LF_MAX_JOINED];
-    size_t count = 0;
-
-    for (const struct lf_request *it = first; it; it = it->joined)
-        parts[count++] = (struct iovec){it->data, it->length};
-    if (first->job == LF_SEND_BULK)
-        return fi_sendv(ep->fid, parts, NULL, count, ep->peer, first);
-    return fi_recvv(ep->fid, parts, NULL, count, FI_ADDR_UNSPEC, first);
-}
-
 static ssize_t post(struct fanwire_ep *ep, struct lf_request *request)
 {
-    if (request->joined)
-        return post_joined(ep, request);
     switch (request->job) {
     case LF_RECEIVE:
         return post_receive(ep, request, ep->worker->traits.message_size, ep->tag);

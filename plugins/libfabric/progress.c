@@ -11,7 +11,7 @@ enum {
     SHORTEST_NAP = 20000, /* nanoseconds */
     LONGEST_NAP = 16000000,
     NAPS_PER_IDLE_TIME = 64,
-    STREAMING_TIME = 500000,
+    STREAMING_TIME = 1000000,
     LONG_STREAK = 4,
 };
 
@@ -42,21 +42,14 @@ static bool read_error(struct fanwire_ep *ep)
     return true;
 }
 
-static void note_bulks(struct lf_request *first, size_t length)
+static void note_bulk(struct lf_request *bulk, size_t length)
 {
-    struct fanwire_ep *ep = first->ep;
-    size_t expected = 0;
-
-    for (const struct lf_request *it = first; it; it = it->joined)
-        expected += it->length;
-    if (length != expected) {
-        lf_ep_fail(ep, FANWIRE_ERR_PROTOCOL, "the peer sent a short payload");
+    if (length != bulk->length) {
+        lf_ep_fail(bulk->ep, FANWIRE_ERR_PROTOCOL, "the peer sent a short payload");
         return;
     }
-    for (struct lf_request *it = first; it; it = it->joined) {
-        it->finished = true;
-        ep->in.bulks_pending--;
-    }
+    bulk->finished = true;
+    bulk->ep->in.bulks_pending--;
 }
 
 static void note_completion(const struct fi_cq_msg_entry *entry)
@@ -71,7 +64,7 @@ static void note_completion(const struct fi_cq_msg_entry *entry)
         request->length = MIN(entry->len, request->ep->worker->traits.message_size);
         request->finished = true;
     } else if (request->job == LF_RECEIVE_BULK) {
-        note_bulks(request, entry->len);
+        note_bulk(request, entry->len);
     } else {
         lf_sent(request);
     }
@@ -153,7 +146,7 @@ static bool take_in(struct fanwire_ep *ep, struct lf_batch *batch)
 
 /*
  * A stream yields one message for each look. Amid bulks the host had better see all that wait, so
- * that its answers can be joined; at other times the last, empty look would only add latency.
+ * that its answers share a message; at other times the last, empty look would only add latency.
  */
 static bool is_worth_another_look(const struct fanwire_ep *ep, const struct lf_batch *batch)
 {

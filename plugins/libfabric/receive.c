@@ -48,16 +48,8 @@ static bool read_record(const struct lf_request *message, uint32_t *offset,
     return size;
 }
 
-/* Returns false if the peer had no credit. */
-static bool charge(struct lf_input *in, struct lf_arrival *slot)
+static bool admit_records(struct lf_input *in, const struct lf_request *message)
 {
-    slot->credits++;
-    return in->arrived++ - in->consumed < LF_WINDOW;
-}
-
-static bool admit_records(struct lf_input *in, struct lf_arrival *slot)
-{
-    const struct lf_request *message = &slot->message;
     struct lf_record record;
     uint32_t offset = LF_PREFIX_SIZE;
 
@@ -66,7 +58,7 @@ static bool admit_records(struct lf_input *in, struct lf_arrival *slot)
             return false;
         in->frames += !record.is_notice;
     } while (offset < message->length);
-    return charge(in, slot);
+    return true;
 }
 
 /* The host's memory is not registered, so it will do only for a provider that does not ask. */
@@ -105,23 +97,20 @@ static struct lf_request *expect_bulk(struct fanwire_ep *ep, const struct fanwir
     return bulk;
 }
 
-/* On a stream the payloads follow at once, so their receive goes ahead of any other. */
-static bool admit_bulks(struct fanwire_ep *ep, struct lf_arrival *slot)
+/* On a stream the payload follows at once, so its receive goes ahead of any other. */
+static bool admit_bulk(struct fanwire_ep *ep, const struct lf_request *message)
 {
     const struct lf_traits *traits = &ep->worker->traits;
-    struct lf_request *first, **next = &first;
-    struct lf_record record;
     uint32_t offset = LF_PREFIX_SIZE;
+    struct lf_request *bulk;
+    struct lf_record record;
 
-    do {
-        if (!read_record(&slot->message, &offset, &record) || slot->credits == traits->max_joined ||
-            !charge(&ep->in, slot) || record.frame.payload_length <= traits->max_inline ||
-            record.frame.payload_length > traits->max_payload)
-            return false;
-        *next = expect_bulk(ep, &record.frame);
-        next = &(*next)->joined;
-    } while (offset < slot->message.length);
-    STAILQ_INSERT_HEAD(&ep->in.queue, first, link);
+    if (!read_record(message, &offset, &record) || offset != message->length ||
+        record.frame.payload_length <= traits->max_inline ||
+        record.frame.payload_length > traits->max_payload)
+        return false;
+    bulk = expect_bulk(ep, &record.frame);
+    STAILQ_INSERT_HEAD(&ep->in.queue, bulk, link);
     return true;
 }
 
@@ -154,9 +143,9 @@ static bool admit(struct fanwire_ep *ep, struct lf_request *message)
         struct lf_arrival *slot = slot_of(message);
 
         slot->offset = LF_PREFIX_SIZE;
-        slot->credits = 0;
         slot->has_notice = false;
-        if (!(prefix.kind == LF_BULK ? admit_bulks(ep, slot) : admit_records(in, slot)))
+        if (in->arrived++ - in->consumed >= LF_WINDOW || /* the peer had no credit */
+ !(prefix.kind == LF_BULK ? admit_bulk(ep, message) : admit_records(in, message)))
             return false;
         STAILQ_INSERT_TAIL(&in->ready, message, link);
         return true;
@@ -255,7 +244,7 @@ void lf_deliver(struct fanwire_ep *ep, struct lf_batch *batch)
         deliver_record(ep, slot, batch);
         if (slot->offset == slot->message.length) {
             recycle(in, lf_take(&in->ready));
-            in->consumed += slot->credits;
+            in->consumed++;
             in->news_wanted |= slot->has_notice;
         }
     }

@@ -34,8 +34,7 @@ static void enqueue_message(struct lf_output *out, struct lf_request *message, e
 {
     message->kind = kind;
     message->length = LF_PREFIX_SIZE;
-    out->open = kind == LF_RECORDS || kind == LF_BULK ? message : NULL;
-    out->open_bulks = 0;
+    out->open = kind == LF_RECORDS ? message : NULL;
     STAILQ_INSERT_TAIL(&out->queue, message, link);
 }
 
@@ -74,7 +73,7 @@ static struct lf_request *room_for(struct fanwire_ep *ep, size_t size)
 {
     struct lf_output *out = &ep->out;
 
-    if (out->open && !out->open_bulks &&
+    if (out->open &&
         out->open->length + size <= ep->worker->traits.message_size)
         return out->open;
     return has_credit(out) ? new_message(out, LF_RECORDS) : NULL;
@@ -120,41 +119,11 @@ static void recycle_transfer(struct lf_output *out, struct lf_request *request)
     out->worth_retrying = true;
 }
 
-/* There is a credit for it. */
-static void enqueue_bulk(struct fanwire_ep *ep, struct lf_request *bulk,
-                         const struct fanwire_op *op)
-{
-    struct lf_output *out = &ep->out;
-
-    if (out->open && out->open_bulks && out->open_bulks < ep->worker->traits.max_joined) {
-        out->charged++;
-        out->last_bulk->joined = bulk;
-    } else {
-        new_message(out, LF_BULK);
-        STAILQ_INSERT_TAIL(&out->queue, bulk, link);
-    }
-    out->open->length += lf_frame_encode(out->open->data + out->open->length, op, false);
-    out->open_bulks++;
-    out->last_bulk = bulk;
-}
-
-/*
- * In a run of full bulks, each waits for the next poll so that others can join it. Smaller ones do
- * not, since they may be the blocks of a pipeline, and those that are joined arrive together.
- */
-static bool awaits_company(const struct fanwire_ep *ep, const struct fanwire_op *op)
-{
-    const struct lf_traits *traits = &ep->worker->traits;
-
-    return traits->max_joined > 1 && op->length == traits->max_payload &&
-           (ep->out.bulks_pending > 1 || ep->streak);
-}
-
 static fanwire_status send_bulk(struct fanwire_ep *ep, struct fanwire_op *op)
 {
     const struct lf_traits *traits = &ep->worker->traits;
     struct lf_output *out = &ep->out;
-    struct lf_request *bulk;
+    struct lf_request *bulk, *message;
     fanwire_status status;
 
     if (!has_credit(out) || STAILQ_EMPTY(&out->spare_transfers) ||
@@ -171,9 +140,10 @@ static fanwire_status send_bulk(struct fanwire_ep *ep, struct fanwire_op *op)
     }
     out->bulks_pending++;
     bulk->key = lf_bulk_tag(ep, out->bulks++);
-    enqueue_bulk(ep, bulk, op);
-    if (!awaits_company(ep, op))
-        lf_flush_output(ep);
+    message = new_message(out, LF_BULK);
+    message->length += lf_frame_encode(message->data + message->length, op, false);
+    STAILQ_INSERT_TAIL(&out->queue, bulk, link);
+    lf_flush_output(ep);
     return traits->stage_sends ? FANWIRE_OK : FANWIRE_PENDING;
 }
 
@@ -279,10 +249,6 @@ void lf_sent(struct lf_request *request)
     struct lf_output *out = &request->ep->out;
 
     out->posted--;
-    for (struct lf_request *it = request->joined; it; it = it->joined) {
-        out->bulks_pending--;
-        finish_transfer(out, it);
-    }
     out->bulks_pending -= request->job == LF_SEND_BULK;
     if (request->buffer)
         request->buffer->readers--;

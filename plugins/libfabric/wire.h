@@ -13,7 +13,7 @@ enum {
 
 enum lf_kind {
     LF_RECORDS, /* frames and notices, for one credit */
-    LF_BULK,    /* frames, for a credit each, whose payloads follow as one message */
+    LF_BULK,    /* a frame whose payload follows as a message of its own */
     /* These are the signals, which are free. */
     LF_HELLO, /* the token */
     LF_NEWS,  /* nothing but the counts */

@@ -80,8 +80,8 @@ static void native_gives_the_providers_objects(void **)
     }
 }
 
-/* Full frames in a row travel joined; a shorter one ends such a row, and a small one parts two. */
-static void joined_frames_keep_their_order_and_their_bytes(void **)
+/* Bulks and small frames take different ways. */
+static void mixed_frames_keep_their_order_and_their_bytes(void **)
 {
     static const uint32_t lengths[] = {MIB, MIB, MIB, MIB, MIB, MIB, 70001, MIB, 9, MIB, MIB};
     enum { FRAMES = 44, KINDS = sizeof(lengths) / sizeof(lengths[0]) };
@@ -140,7 +140,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(native_gives_the_providers_objects),
-        cmocka_unit_test(joined_frames_keep_their_order_and_their_bytes),
+        cmocka_unit_test(mixed_frames_keep_their_order_and_their_bytes),
     };
 
     return cmocka_run_group_tests(tests, connect_ends, close_ends);
