@@ -28,7 +28,9 @@ enum {
     SMALL_POST = sizeof(struct fw_post) + 64,
 };
 
-#define PROBE_INTERVAL FW_MS
+/* A probe's confirmation goes ahead of the answer to its frame, so they grow rarer. */
+#define FIRST_PROBE_PAUSE FW_MS
+#define LAST_PROBE_PAUSE (100 * FW_MS)
 
 struct header {
     unsigned kind, flags;
@@ -208,7 +210,8 @@ static uint64_t start_probe(struct fw_lane *lane, struct fw_post *post)
     if (post != channel->next || post->op.length > PROBE_BYTES || channel->probing ||
         is_message(post))
         return 0;
-    if ((now = fw_now(&lane->context->env)) < channel->probed_at + PROBE_INTERVAL)
+    if ((now = fw_now(&lane->context->env)) <
+        channel->probed_at + FIRST_PROBE_PAUSE + channel->probe_delay)
         return 0;
     post->op.send.header[FLAGS_AT] |= CONFIRM;
     return now;
@@ -237,6 +240,8 @@ static bool post_frame(struct fw_lane *lane, struct fw_post *post, bool more)
         track_least(lane, &lane->link.route.worker->send_cost, fw_now(&lane->context->env) - start);
         channel->probing = post;
         channel->probed_at = start;
+        channel->probe_delay =
+            fw_min(channel->probe_delay + FIRST_PROBE_PAUSE / 2, LAST_PROBE_PAUSE);
     }
     post->in_plugin = status == FANWIRE_PENDING;
     channel->reported = channel->received;

@@ -85,7 +85,7 @@ struct fw_channel {
     struct fw_post *signal; /* for FW_FRAME_SYNC and FW_FRAME_ACK */
     bool blocked, sync_due, ack_due, hurry;
     const struct fw_post *probing;
-    uint64_t probed_at;
+    uint64_t probed_at, probe_delay;
 };
 
 TAILQ_HEAD(fw_transfer_list, fw_transfer);

@@ -4,9 +4,9 @@ ucx_cflags = $(AM_CFLAGS) $(UCX_CFLAGS:-I%=-isystem%)
 ucx_sources = plugins/common/descriptors.c plugins/common/descriptors.h \
 	plugins/common/guarded_load.c plugins/common/guarded_load.h plugins/ucx/device.c \
 	plugins/ucx/endpoint.c plugins/ucx/library.c plugins/ucx/library.h plugins/ucx/memory.c \
-	plugins/ucx/post.c plugins/ucx/receive.c plugins/ucx/tidy.c plugins/ucx/tidy.h \
-	plugins/ucx/transport.c plugins/ucx/ucx.h plugins/ucx/wire.c plugins/ucx/wire.h \
-	plugins/ucx/worker.c
+	plugins/ucx/payload.c plugins/ucx/post.c plugins/ucx/receive.c plugins/ucx/tidy.c \
+	plugins/ucx/tidy.h plugins/ucx/transport.c plugins/ucx/ucx.h plugins/ucx/wire.c \
+	plugins/ucx/wire.h plugins/ucx/worker.c
 
 plugin_LTLIBRARIES += plugins/libfanwire_ucx.la
 plugins_libfanwire_ucx_la_SOURCES = $(ucx_sources)

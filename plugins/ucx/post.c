@@ -11,8 +11,7 @@ enum {
 static const ucp_request_param_t plain,
     eager = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = UCP_AM_SEND_FLAG_EAGER},
     opening = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
-               .flags = UCP_AM_SEND_FLAG_EAGER | UCP_AM_SEND_FLAG_REPLY},
-    offer = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = UCP_AM_SEND_FLAG_RNDV};
+               .flags = UCP_AM_SEND_FLAG_EAGER | UCP_AM_SEND_FLAG_REPLY};
 
 static bool is_full(const struct fanwire_ep *ep)
 {
@@ -112,18 +111,28 @@ static fanwire_status track(struct fanwire_ep *ep, struct ucx_post *post, struct
  * A frame that can be replied to needs UCP's wire-up, which so happens while the socket is empty.
  * Otherwise it would start only when the socket is first full, and wait there; see await_socket.
  */
-static const ucp_request_param_t *manner_of(const struct fanwire_ep *ep, size_t length)
+static void *send_frame(struct fanwire_ep *ep, struct ucx_post *post, const struct fanwire_op *op)
 {
-    const struct ucx_transport *transport = ep->worker->transport;
+    const struct fanwire_worker *worker = ep->worker;
+    const ucp_request_param_t offer = {.op_attr_mask =
+                                           UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FIELD_DATATYPE,
+                                       .flags = UCP_AM_SEND_FLAG_RNDV,
+                                       .datatype = worker->payload_type};
+    size_t header_length = UCX_PREFIX_SIZE + op->send.header_length;
+    bool opens = worker->transport->is_socket && !ep->sent;
 
-    if (transport->is_socket && !ep->sent)
-        return &opening;
-    return length < transport->rendezvous ? &eager : &offer;
+    ucx_write_prefix(post->header, (struct ucx_prefix){ep->tag, ep->sent++});
+    memcpy(post->header + UCX_PREFIX_SIZE, op->send.header, op->send.header_length);
+    if (op->length < worker->transport->rendezvous)
+        return ucx.ucp_am_send_nbx(ep->handle, UCX_FRAME, post->header, header_length, op->data,
+                                   op->length, opens ? &opening : &eager);
+    post->payload = (struct ucx_payload){.bytes = op->data, .length = op->length};
+    return ucx.ucp_am_send_nbx(ep->handle, UCX_FRAME, post->header, header_length, &post->payload,
+                               1, &offer);
 }
 
 fanwire_status ucx_send(struct fanwire_ep *ep, struct fanwire_op *op)
 {
-    const ucp_request_param_t *manner = manner_of(ep, op->length);
     struct ucx_post *post = begin(ep);
 
     if (op->length > ep->worker->transport->max_payload ||
@@ -131,12 +140,7 @@ fanwire_status ucx_send(struct fanwire_ep *ep, struct fanwire_op *op)
         return ep->worker->host->fail(ep->worker->host, FANWIRE_ERR_LIMIT, "the frame is too long");
     if (!post)
         return refuse(ep);
-    ucx_write_prefix(post->header, (struct ucx_prefix){ep->tag, ep->sent++});
-    memcpy(post->header + UCX_PREFIX_SIZE, op->send.header, op->send.header_length);
-    return track(ep, post, op,
-                 ucx.ucp_am_send_nbx(ep->handle, UCX_FRAME, post->header,
-                                     UCX_PREFIX_SIZE + op->send.header_length, op->data, op->length,
-                                     manner));
+    return track(ep, post, op, send_frame(ep, post, op));
 }
 
 /* A put's completion only frees its source. A flush ends when the put has landed, or failed. */

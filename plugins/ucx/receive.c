@@ -17,6 +17,7 @@ struct ucx_arrival {
     uint64_t number;
     void *request; /* while the payload is on its way */
     bool held;     /* the payload goes to the host's memory, not to `payload` */
+    struct ucx_payload target;
     struct fanwire_frame frame;
     uint8_t payload[];
 };
@@ -79,7 +80,8 @@ static ucs_status_t keep_frame(struct fanwire_ep *ep, const struct fanwire_frame
 {
     const struct fanwire_host *host = ep->worker->host;
     struct ucx_arrival *arrival, *before = find_before(ep, index);
-    const ucp_request_param_t plain = {};
+    const ucp_request_param_t typed = {.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE,
+                                       .datatype = ep->worker->payload_type};
     size_t length = frame->payload_length;
     void *held, *request = NULL;
 
@@ -88,9 +90,10 @@ static ucs_status_t keep_frame(struct fanwire_ep *ep, const struct fanwire_frame
     held = is_offer && length ? host->hold(host, ep->user, frame, index) : NULL;
     if (!(arrival = arrival_new(ep, FANWIRE_EVENT_RECEIVED, index, held ? 0 : length)))
         return UCS_OK;
+    arrival->target =
+        (struct ucx_payload){.bytes = held ? held : arrival->payload, .length = length};
     if (is_offer)
-        request = ucx.ucp_am_recv_data_nbx(ep->engine, data, held ? held : arrival->payload, length,
-                                           &plain);
+        request = ucx.ucp_am_recv_data_nbx(ep->engine, data, &arrival->target, 1, &typed);
     else if (length)
         memcpy(arrival->payload, data, length);
     if (UCS_PTR_IS_ERR(request)) {

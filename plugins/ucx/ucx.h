@@ -37,11 +37,19 @@ struct fanwire_worker {
     const struct fanwire_host *host;
     const struct ucx_transport *transport;
     ucp_context_h context;
-    int epoll; /* has the descriptors of every endpoint's UCP worker */
+    ucp_datatype_t payload_type; /* of one struct ucx_payload */
+    int epoll;                   /* has the descriptors of every endpoint's UCP worker */
     TAILQ_HEAD(ucx_endpoints, fanwire_ep) all, awake;
     size_t sleepers; /* endpoints that are armed, and left alone until `epoll` names them */
 
     struct fanwire_event *next_event, *end_of_events; /* inside poll */
+};
+
+/* Of a rendezvous. */
+struct ucx_payload {
+    uint8_t *bytes;
+    size_t length;
+    const struct fanwire_host *host;
 };
 
 /* An operation that UCX has taken. */
@@ -51,6 +59,7 @@ struct ucx_post {
     struct fanwire_rkey *key; /* of a write or read */
     fanwire_status status;
     bool owes_notice, awaits_echo;
+    struct ucx_payload payload;
     uint32_t weight; /* its part of the endpoint's bytes_pending */
     uint8_t header[UCX_PREFIX_SIZE + FANWIRE_MAX_HEADER]; /* UCX does not copy it */
 };
@@ -139,6 +148,9 @@ void ucx_ep_poll(struct fanwire_ep *ep);
 void ucx_ep_fail(struct fanwire_ep *ep, fanwire_status status, const char *reason);
 /* Likewise, for an error of UCX's. */
 void ucx_ep_break(struct fanwire_ep *ep, ucs_status_t status);
+
+/* payload.c */
+fanwire_status ucx_payload_type_new(struct fanwire_worker *worker);
 
 /* post.c */
 fanwire_status ucx_send(struct fanwire_ep *ep, struct fanwire_op *op);

@@ -16,6 +16,17 @@ enum {
     WAKE_BATCH = 64,
 };
 
+static void close_worker(struct fanwire_worker *worker)
+{
+    if (worker->payload_type)
+        ucx.ucp_dt_destroy(worker->payload_type);
+    if (worker->context)
+        ucx.ucp_cleanup(worker->context);
+    if (worker->epoll >= 0)
+        close(worker->epoll);
+    free(worker);
+}
+
 static fanwire_status open_worker(const struct fanwire_host *host, const char *device,
                                   struct fanwire_worker **out)
 {
@@ -30,20 +41,13 @@ static fanwire_status open_worker(const struct fanwire_host *host, const char *d
     if ((worker->epoll = epoll_create1(EPOLL_CLOEXEC)) < 0)
         status = host->fail(host, FANWIRE_ERR_SYSTEM, "cannot make an epoll descriptor: %s",
                             strerror(errno));
-    else if ((status = ucx_open_device(worker, device)))
-        close(worker->epoll);
+    else if (!(status = ucx_open_device(worker, device)))
+        status = ucx_payload_type_new(worker);
     if (status)
-        free(worker);
+        close_worker(worker);
     else
         *out = worker;
     return status;
-}
-
-static void close_worker(struct fanwire_worker *worker)
-{
-    ucx.ucp_cleanup(worker->context);
-    close(worker->epoll);
-    free(worker);
 }
 
 void ucx_wake(struct fanwire_ep *ep)

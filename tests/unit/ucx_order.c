@@ -47,7 +47,7 @@ static void *fetch(ucp_worker_h, void *data, void *to, size_t, const ucp_request
 {
     struct offer *offer = data;
 
-    offer->to = to;
+    offer->to = ((struct ucx_payload *)to)->bytes;
     offer->status = UCS_INPROGRESS;
     open_requests++;
     return offer;
