@@ -147,7 +147,7 @@ int fw_compare_ids(const void *a, const void *b)
     return (x > y) - (x < y);
 }
 
-void *fw_idmap_find(const struct fw_idmap *map, uint32_t id)
+void *fw_idmap_search(const struct fw_idmap *map, uint32_t id)
 {
     void **node = tfind(&id, &map->root, fw_compare_ids);
 

@@ -81,7 +81,16 @@ struct fw_idmap {
     void *root;
 };
 
-void *fw_idmap_find(const struct fw_idmap *map, uint32_t id);
+void *fw_idmap_search(const struct fw_idmap *map, uint32_t id);
+
+/* Most have one entry, and a node of tsearch starts with its entry. */
+static inline void *fw_idmap_find(const struct fw_idmap *map, uint32_t id)
+{
+    uint32_t *const *top = map->root;
+
+    return top && **top == id ? *top : fw_idmap_search(map, id);
+}
+
 /* Adds it, or puts it in the place of the entry with its id. */
 bool fw_idmap_add(struct fw_idmap *map, void *entry);
 void fw_idmap_remove(struct fw_idmap *map, const void *entry);

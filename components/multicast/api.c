@@ -101,6 +101,24 @@ static fanwire_status open_buffer(fanwire_group *group, const struct fw_buffer *
     return fw_region_window(buffer->region, buffer->offset, length, rights, region);
 }
 
+/*
+ * The start of a sound buffer that has `length` bytes in one piece; or NULL. An object that rides
+ * inline needs no region then.
+ */
+static void *find_piece(const fanwire_group *group, const struct fw_buffer *buffer, uint64_t length,
+                        unsigned rights)
+{
+    const fanwire_region *region = buffer->region;
+    struct iovec piece = {};
+
+    if (!buffer->in_region && buffer->count == 1 && buffer->ranges)
+        piece = *buffer->ranges;
+    else if (region && region->context == group->context && !(rights & ~region->handle.rights) &&
+             buffer->offset < region->handle.length)
+        piece = fw_region_span(region, buffer->offset, UINT64_MAX);
+    return length && length <= piece.iov_len ? piece.iov_base : NULL;
+}
+
 fanwire_status fw_api_find_stream(fanwire_group *group, uint32_t sender, struct fw_stream **stream)
 {
     if (sender != group->main->sender && !(group->params.flags & FANWIRE_GROUP_ANY_SENDER))
@@ -141,26 +159,35 @@ fanwire_status fw_api_send(struct fw_stream *stream, const struct fw_buffer *buf
 {
     fanwire_group *group = stream->group;
     struct fw_object *object;
-    fanwire_region *region;
+    fanwire_region *region = NULL;
     fanwire_status status;
+    const void *few;
 
     if (!fw_api_has_room(stream))
         return fw_fail(FANWIRE_ERR_BUSY, "group %u has %u objects under way; wait for a completion",
                        group->number, group->params.depth);
-    if ((status = open_buffer(group, buffer, length, 0, &region)))
+    if (buffer->count == 1 && buffer->ranges)
+        length = buffer->ranges->iov_len;
+    few = length <= FW_MIN_BLOCK ? find_piece(group, buffer, length, 0) : NULL;
+    if (!few && (status = open_buffer(group, buffer, length, 0, &region)))
         return status;
     if (!(object = fw_object_new(stream, stream->next))) {
-        fw_region_revoke(region, false, NULL, NULL);
+        if (region)
+            fw_region_revoke(region, false, NULL, NULL);
         return FANWIRE_ERR_NO_MEMORY;
     }
     object->state = FW_OBJECT_QUEUED;
+    object->plan = FW_INLINE_PLAN;
     object->region = region;
-    object->info.length = region->handle.length;
+    object->info.length = region ? region->handle.length : length;
     object->info.tag = tag;
     object->info.user = user;
     object->request = (struct fw_request){.start.run = resume, .lose_region = lose_region};
     fw_request_begin(group->context, &object->request);
-    fw_view_adopt(object, buffer->ranges, buffer->count);
+    if (few)
+        fw_object_take_bytes(object, few);
+    else
+        fw_view_adopt(object, buffer->ranges, buffer->count);
     fw_object_open(object);
     stream->volume += object->info.length;
     stream->next++;
@@ -232,12 +259,19 @@ fanwire_status fw_api_no_offer(const struct fw_stream *stream, uint64_t id)
 
 fanwire_status fw_api_accept(struct fw_object *object, const struct fw_buffer *buffer)
 {
+    fanwire_group *group = object->stream->group;
     fanwire_region *region;
     fanwire_status status;
     uint64_t room;
+    void *piece;
 
-    if ((status = open_buffer(object->stream->group, buffer, object->info.length, FANWIRE_WRITE,
-                              &region)))
+    if (!object->blocks &&
+        (piece = find_piece(group, buffer, object->info.length, FANWIRE_WRITE))) {
+        memcpy(piece, object->inline_copy, object->info.length);
+        fw_object_answer(object, FW_ACCEPTED, NULL);
+        return FANWIRE_OK;
+    }
+    if ((status = open_buffer(group, buffer, object->info.length, FANWIRE_WRITE, &region)))
         return status;
     if ((room = region->handle.length) < object->info.length) {
         fw_region_revoke(region, false, NULL, NULL);

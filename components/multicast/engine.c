@@ -104,9 +104,12 @@ void fw_engine_prepare(struct fw_object *object)
     object->info.hosts = layout->circles[FW_BETWEEN_HOSTS].count;
     object->info.ring = object->blocks && object->may_use_ring && layout->ring &&
                         layout->circles[FW_WITHIN_HOST].count > 1;
+    if (!object->blocks)
+        return;
+    object->stream->scheduled = fw_max(object->stream->scheduled, object->info.id + 1);
     if (object->info.ring)
         fw_ring_prepare(object);
-    for (int level = 0; level < FW_LEVELS && object->blocks; level++) {
+    for (int level = 0; level < FW_LEVELS; level++) {
         struct fw_schedule schedule = fw_engine_schedule(object, level);
         struct fw_cursor *cursor = &object->part.cursors[level];
         uint32_t rank = layout->circles[level].rank;
@@ -225,11 +228,11 @@ static void send_blocks(struct fw_object *object, enum fw_level level)
     }
 }
 
-static void run_level(struct fw_stream *stream, enum fw_level level)
+static void run_level(struct fw_stream *stream, enum fw_level level, uint64_t first)
 {
     uint64_t *oldest = &stream->sending[level];
 
-    *oldest = fw_max(*oldest, stream->command ? stream->settled : stream->finished);
+    *oldest = fw_max(*oldest, first);
     for (uint64_t id = *oldest; id < fw_min(stream->announced, *oldest + OBJECTS_IN_VIEW); id++) {
         struct fw_object *object = fw_stream_object(stream, id);
 
@@ -243,7 +246,10 @@ static void run_level(struct fw_stream *stream, enum fw_level level)
 
 void fw_engine_run(struct fw_stream *stream)
 {
-    run_level(stream, FW_BETWEEN_HOSTS);
-    run_level(stream, FW_WITHIN_HOST);
-    fw_ring_empty(stream);
+    uint64_t first = stream->command ? stream->settled : stream->finished;
+
+    for (int level = 0; level < FW_LEVELS && first < stream->scheduled; level++)
+        run_level(stream, level, first);
+    if (stream->ring.emptied != stream->ring.filled)
+        fw_ring_empty(stream);
 }

@@ -16,40 +16,57 @@ static struct fw_object *expect(struct fw_stream *stream, uint64_t id)
 }
 
 /* What it says of an object that we know must agree with that. */
-static bool is_credible(const struct fw_object *heard)
+static bool is_credible(const struct fw_stream *stream, const struct fw_announcement *heard)
 {
-    const struct fw_stream *stream = heard->stream;
-    const struct fw_object *known = fw_stream_object(stream, heard->info.id);
+    const struct fw_object *known = fw_stream_object(stream, heard->id);
 
-    if (heard->info.id != stream->announced ||
-        heard->info.id >= stream->finished + stream->group->params.depth)
+    if (heard->id != stream->announced ||
+        heard->id >= stream->finished + stream->group->params.depth)
         return false;
     if (!known || known->state == FW_OBJECT_EXPECTED)
         return true;
-    return known->info.length == heard->info.length &&
+    return known->info.length == heard->length &&
            (known->plan.block_size == heard->plan.block_size ||
             (stream->lagging && !known->plan.block_size));
 }
 
-static bool on_announce(struct fw_stream *stream, struct fw_reader *head,
-                        const struct fw_reader *body)
+static void read_inline(struct fw_announcement *heard, const struct fw_mail *mail)
 {
-    struct fw_object heard = {.stream = stream};
+    const struct fw_reader *rest = mail->body->left ? mail->body : mail->head;
+
+    heard->tag = fw_read64(mail->head);
+    heard->plan = FW_INLINE_PLAN;
+    heard->bytes = rest->bytes;
+    heard->length = rest->left;
+}
+
+static void read_plan(struct fw_announcement *heard, struct fw_reader *head)
+{
     uint32_t packed;
 
-    heard.info.id = fw_read64(head);
-    heard.info.length = fw_read64(head);
-    heard.info.tag = fw_read64(head);
-    heard.plan.block_size = fw_read64(head);
+    heard->length = fw_read64(head);
+    heard->tag = fw_read64(head);
+    heard->plan.block_size = fw_read64(head);
     packed = fw_read32(head);
-    heard.plan.window = packed & ((1 << FW_ALGORITHM_SHIFT) - 1);
-    heard.plan.algorithm = (uint8_t)(packed >> FW_ALGORITHM_SHIFT);
-    heard.may_use_ring = packed & FW_MAY_USE_RING;
-    heard.resumed = packed & FW_RESUMED;
-    if (head->bad || !fw_plan_is_valid(&heard.plan, heard.info.length) || !is_credible(&heard) ||
-        body->left != (heard.plan.block_size ? 0 : heard.info.length))
+    heard->plan.window = packed & ((1 << FW_ALGORITHM_SHIFT) - 1);
+    heard->plan.algorithm = (uint8_t)(packed >> FW_ALGORITHM_SHIFT);
+    heard->may_use_ring = packed & FW_MAY_USE_RING;
+    heard->resumed = packed & FW_RESUMED;
+    head->bad |= !heard->plan.block_size;
+}
+
+static bool on_announce(struct fw_stream *stream, const struct fw_mail *mail)
+{
+    struct fw_announcement heard = {.id = fw_read64(mail->head)};
+
+    if (mail->kind == FW_INLINE)
+        read_inline(&heard, mail);
+    else
+        read_plan(&heard, mail->head);
+    if (mail->head->bad || mail->peer->id != stream->layout.parent ||
+        !fw_plan_is_valid(&heard.plan, heard.length) || !is_credible(stream, &heard))
         return false;
-    fw_object_on_announce(&heard, body->bytes);
+    fw_object_on_announce(stream, &heard);
     return true;
 }
 
@@ -220,8 +237,8 @@ bool fw_stream_hear(struct fw_stream *stream, const struct fw_mail *mail)
     fw_stream_touch(stream);
     switch (mail->kind) {
     case FW_ANNOUNCE:
-        return mail->peer->id == stream->layout.parent &&
-               on_announce(stream, mail->head, mail->body);
+    case FW_INLINE:
+        return on_announce(stream, mail);
     case FW_READY:
     case FW_WANT:
         return on_destination(stream, mail);

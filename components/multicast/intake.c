@@ -128,12 +128,18 @@ void fw_intake_start(struct fw_object *object)
         fw_tell_destination(object, object->part.feeders[i], FW_READY, false);
 }
 
-void fw_intake_refuse(struct fw_object *heard)
+void fw_intake_refuse(struct fw_stream *stream, const struct fw_announcement *heard)
 {
-    fw_engine_prepare(heard);
-    heard->held.prefix = heard->blocks;
-    fw_intake_start(heard);
-    free(heard->part.claims);
+    struct fw_object ghost = {.stream = stream,
+                              .info = {.id = heard->id, .length = heard->length},
+                              .plan = heard->plan,
+                              .may_use_ring = heard->may_use_ring,
+                              .resumed = heard->resumed};
+
+    fw_engine_prepare(&ghost);
+    ghost.held.prefix = ghost.blocks;
+    fw_intake_start(&ghost);
+    free(ghost.part.claims);
 }
 
 static void advance_prefix(struct fw_object *object)

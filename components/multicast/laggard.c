@@ -215,9 +215,10 @@ void fw_laggards_announce(struct fw_stream *stream)
         uint64_t end = fw_min(stream->announced, laggard->done + stream->group->params.depth);
 
         while (laggard->announced < end) {
-            const struct fw_object *object = fw_stream_object(stream, laggard->announced++);
+            struct fw_announcement news =
+                fw_object_describe(fw_stream_object(stream, laggard->announced++));
 
-            fw_tell_announce(object, laggard->id, object->inline_copy);
+            fw_tell_announce(stream, laggard->id, &news);
         }
     }
 }

@@ -120,13 +120,22 @@ void fw_object_open(struct fw_object *object)
     TAILQ_INSERT_TAIL(&group->open, object, open);
 }
 
-static void pass_on(const struct fw_object *object, const void *inline_bytes)
+struct fw_announcement fw_object_describe(const struct fw_object *object)
 {
-    struct fw_stream *stream = object->stream;
+    return (struct fw_announcement){.id = object->info.id,
+                                    .length = object->info.length,
+                                    .tag = object->info.tag,
+                                    .plan = object->plan,
+                                    .may_use_ring = object->may_use_ring,
+                                    .resumed = object->resumed,
+                                    .bytes = object->inline_copy};
+}
 
+static void pass_on(struct fw_stream *stream, const struct fw_announcement *news)
+{
     stream->announced++;
     for (unsigned i = 0; i < stream->layout.child_count; i++)
-        fw_tell_announce(object, stream->children[i].id, inline_bytes);
+        fw_tell_announce(stream, stream->children[i].id, news);
 }
 
 static bool rides_inline(const struct fw_object *object)
@@ -143,12 +152,21 @@ static bool make_inline_copy(struct fw_object *object)
     return object->inline_copy;
 }
 
+bool fw_object_take_bytes(struct fw_object *object, const void *bytes)
+{
+    if (!make_inline_copy(object))
+        return false;
+    memcpy(object->inline_copy, bytes, object->info.length);
+    return true;
+}
+
 void fw_object_announce(struct fw_object *object)
 {
     struct fw_stream *stream = object->stream;
+    struct fw_announcement news;
 
     object->resumed = object->state != FW_OBJECT_QUEUED;
-    if (!object->resumed || object->blocks)
+    if (object->resumed ? object->blocks : object->region != NULL)
         object->plan = fw_engine_plan(object);
     fw_log(&stream->context->env, FANWIRE_LOG_DEBUG,
            "group %u: object %ju of %ju bytes: %s, blocks of %ju, window %u", stream->group->number,
@@ -156,31 +174,31 @@ void fw_object_announce(struct fw_object *object)
            fanwire_algorithm_name(object->plan.algorithm), (uintmax_t)object->plan.block_size,
            object->plan.window);
     if (!object->resumed) {
-        if (rides_inline(object) && !make_inline_copy(object))
-            return;
-        if (object->inline_copy)
+        if (object->region && rides_inline(object)) {
+            if (!make_inline_copy(object))
+                return;
             fw_region_read(object->region, 0, object->inline_copy, object->info.length, memcpy);
-        object->may_use_ring = fw_ring_suits(object);
+        }
+        object->may_use_ring = object->plan.block_size && fw_ring_suits(object);
         object->state = FW_OBJECT_RUNNING;
         object->since = stream->watch.ticks;
         object->announced_at = fw_now(&stream->context->env);
     }
     fw_engine_prepare(object);
     object->held.prefix = object->blocks;
-    pass_on(object, object->inline_copy);
+    news = fw_object_describe(object);
+    pass_on(stream, &news);
 }
 
-static bool offer(struct fw_object *object, const struct fw_object *heard, const void *inline_bytes)
+static bool offer(struct fw_object *object, const struct fw_announcement *heard)
 {
     struct fw_stream *stream = object->stream;
 
-    object->info.length = heard->info.length;
-    object->info.tag = heard->info.tag;
+    object->info.length = heard->length;
+    object->info.tag = heard->tag;
     object->plan = heard->plan;
-    if (rides_inline(object) && !make_inline_copy(object))
+    if (rides_inline(object) && !fw_object_take_bytes(object, heard->bytes))
         return false;
-    if (object->inline_copy)
-        memcpy(object->inline_copy, inline_bytes, object->info.length);
     stream->next++;
     stream->context->progress.news++;
     object->state = FW_OBJECT_OFFERED;
@@ -190,21 +208,20 @@ static bool offer(struct fw_object *object, const struct fw_object *heard, const
     return true;
 }
 
-void fw_object_on_announce(struct fw_object *heard, const void *inline_bytes)
+void fw_object_on_announce(struct fw_stream *stream, const struct fw_announcement *heard)
 {
-    struct fw_stream *stream = heard->stream;
-    struct fw_object *object = fw_stream_object(stream, heard->info.id);
+    struct fw_object *object = fw_stream_object(stream, heard->id);
 
-    pass_on(heard, inline_bytes);
-    if (heard->info.id < stream->finished) {
-        fw_intake_refuse(heard);
+    pass_on(stream, heard);
+    if (heard->id < stream->finished) {
+        fw_intake_refuse(stream, heard);
         return;
     }
-    if (!object && !(object = fw_object_new(stream, heard->info.id))) {
+    if (!object && !(object = fw_object_new(stream, heard->id))) {
         fw_stream_give_up(stream, FANWIRE_ERR_NO_MEMORY);
         return;
     }
-    if (object->state == FW_OBJECT_EXPECTED && !offer(object, heard, inline_bytes))
+    if (object->state == FW_OBJECT_EXPECTED && !offer(object, heard))
         return;
     if (object->plan.block_size)
         object->plan = heard->plan;

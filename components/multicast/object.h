@@ -66,6 +66,14 @@ struct fw_notices {
     uint32_t first, count;
 };
 
+/* What is said of an object as it goes down the tree. */
+struct fw_announcement {
+    uint64_t id, length, tag;
+    struct fw_plan plan;
+    bool may_use_ring, resumed;
+    const void *bytes; /* if it rides inline */
+};
+
 /* For a caller that waits for one object. */
 struct fw_outcome {
     bool over;
@@ -144,10 +152,14 @@ static inline uint64_t fw_block_length(const struct fw_object *object, uint32_t 
 struct fw_object *fw_object_new(struct fw_stream *stream, uint64_t id);
 /* Makes it count for fanwire_group_flush. */
 void fw_object_open(struct fw_object *object);
+/* Copies all its bytes, for it to ride inline. Returns false, and stops the stream, if it cannot.
+ */
+bool fw_object_take_bytes(struct fw_object *object, const void *bytes);
 void fw_object_announce(struct fw_object *object);
-/* `heard` has the fields of the announcement, and nothing else. */
-void fw_object_on_announce(struct fw_object *heard, const void *inline_bytes);
-/* Takes the region, which is NULL unless the answer is FW_ACCEPTED. */
+struct fw_announcement fw_object_describe(const struct fw_object *object);
+void fw_object_on_announce(struct fw_stream *stream, const struct fw_announcement *heard);
+/* Takes the region, which is NULL unless the answer is FW_ACCEPTED and bytes are still to go there.
+ */
 void fw_object_answer(struct fw_object *object, int answer, fanwire_region *region);
 void fw_object_leave_epoch(struct fw_object *object);
 void fw_object_settle(struct fw_object *object);
@@ -162,8 +174,8 @@ void fw_objects_complete(struct fw_stream *stream);
 /* intake.c */
 /* Tells this epoch's feeders what the object still needs. */
 void fw_intake_start(struct fw_object *object);
-/* For an object that is over here, of which only the announcement is at hand. */
-void fw_intake_refuse(struct fw_object *heard);
+/* For an object that is over here. */
+void fw_intake_refuse(struct fw_stream *stream, const struct fw_announcement *heard);
 /* Gives it a destination and notices. Returns false, and stops the stream, if it cannot. */
 bool fw_intake_open(struct fw_object *object);
 bool fw_intake_wants(const struct fw_object *object);

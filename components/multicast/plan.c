@@ -146,7 +146,7 @@ struct fw_plan fw_plan_choose(const struct fw_plan *wish, const struct fw_load *
 
     if (load->length <= FW_MIN_BLOCK ||
         (!wish->algorithm && !wish->block_size && (double)load->length <= cheap))
-        return (struct fw_plan){FANWIRE_ALGORITHM_TREE, 0, 0};
+        return FW_INLINE_PLAN;
     return fw_plan_cut(wish, load, cost);
 }
 

@@ -39,6 +39,8 @@ struct fw_plan {
     uint32_t window;     /* how many blocks a member may have under way */
 };
 
+#define FW_INLINE_PLAN ((struct fw_plan){FANWIRE_ALGORITHM_TREE, 0, 0})
+
 struct fw_load {
     uint64_t length;       /* of the object */
     uint64_t others;       /* bytes of the objects that are queued before and behind it */

@@ -7,6 +7,7 @@
 enum fw_message {
     FW_LINEUP,   /* down the tree, and to each laggard */
     FW_ANNOUNCE, /* likewise */
+    FW_INLINE,   /* an announcement with the object's bytes */
     FW_READY,    /* to those that will feed us */
     FW_DONE,     /* to the parent */
     FW_GONE,     /* to one that wants blocks: we have finished with the object */
@@ -47,7 +48,7 @@ struct fw_mail {
 
 /* tell.c */
 void fw_tell_lineup(struct fw_stream *stream, uint32_t to, const struct fw_bulletin *bulletin);
-void fw_tell_announce(const struct fw_object *object, uint32_t to, const void *inline_bytes);
+void fw_tell_announce(struct fw_stream *stream, uint32_t to, const struct fw_announcement *news);
 /* FW_READY or FW_WANT. */
 void fw_tell_destination(const struct fw_object *object, uint32_t to, enum fw_message kind,
                          bool insist);

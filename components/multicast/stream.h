@@ -148,6 +148,7 @@ struct fw_stream {
     TAILQ_HEAD(, fw_object) ending;
     uint64_t volume; /* at the sender: bytes of the objects that have not settled */
 
+    uint64_t scheduled;          /* one past the last object that has blocks */
     uint64_t sending[FW_LEVELS]; /* the oldest object that has sends left */
     unsigned puts[FW_LEVELS];
     TAILQ_HEAD(, fw_put) busy_puts, spare_puts;

@@ -63,20 +63,40 @@ void fw_tell_lineup(struct fw_stream *stream, uint32_t to, const struct fw_bulle
     post(fw_stream_peer(stream, to), &head, bulletin->body.bytes, bulletin->body.left);
 }
 
-void fw_tell_announce(const struct fw_object *object, uint32_t to, const void *inline_bytes)
+/* A few bytes go in the head, since a frame without a body costs less. */
+[[gnu::flatten]] static void tell_inline(struct fw_stream *stream, uint32_t to,
+                                         const struct fw_announcement *news)
+{
+    struct fw_writer head = FW_WRITER(FW_MAX_HEAD);
+    size_t length = news->length;
+
+    begin(&head, FW_INLINE, stream);
+    fw_write64(&head, news->id);
+    fw_write64(&head, news->tag);
+    if (length <= head.capacity - head.length) {
+        fw_write(&head, news->bytes, length);
+        length = 0;
+    }
+    post(fw_stream_peer(stream, to), &head, news->bytes, length);
+}
+
+void fw_tell_announce(struct fw_stream *stream, uint32_t to, const struct fw_announcement *news)
 {
     struct fw_writer head = FW_WRITER(FW_MAX_HEAD);
 
-    begin(&head, FW_ANNOUNCE, object->stream);
-    fw_write64(&head, object->info.id);
-    fw_write64(&head, object->info.length);
-    fw_write64(&head, object->info.tag);
-    fw_write64(&head, object->plan.block_size);
-    fw_write32(&head, object->plan.window | object->plan.algorithm << FW_ALGORITHM_SHIFT |
-                          (object->may_use_ring ? FW_MAY_USE_RING : 0) |
-                          (object->resumed ? FW_RESUMED : 0));
-    post(fw_stream_peer(object->stream, to), &head, inline_bytes,
-         object->plan.block_size ? 0 : object->info.length);
+    if (!news->plan.block_size) {
+        tell_inline(stream, to, news);
+        return;
+    }
+    begin(&head, FW_ANNOUNCE, stream);
+    fw_write64(&head, news->id);
+    fw_write64(&head, news->length);
+    fw_write64(&head, news->tag);
+    fw_write64(&head, news->plan.block_size);
+    fw_write32(&head, news->plan.window | news->plan.algorithm << FW_ALGORITHM_SHIFT |
+                          (news->may_use_ring ? FW_MAY_USE_RING : 0) |
+                          (news->resumed ? FW_RESUMED : 0));
+    post(fw_stream_peer(stream, to), &head, NULL, 0);
 }
 
 /* The body is the object's bits, from the byte of its prefix to the last that has any set. */
@@ -119,8 +139,8 @@ static void post_id(struct fw_peer *peer, const struct fw_stream_name *name, enu
     post(peer, &head, NULL, 0);
 }
 
-void fw_tell(struct fw_stream *stream, uint32_t to, enum fw_message kind, uint64_t id,
-             uint32_t member)
+[[gnu::flatten]] void fw_tell(struct fw_stream *stream, uint32_t to, enum fw_message kind,
+                              uint64_t id, uint32_t member)
 {
     struct fw_stream_name name = fw_stream_name(stream);
 

@@ -93,8 +93,8 @@ static void describe(json_t *result)
     json_object_set_new(result, "block_size", json_integer((json_int_t)last.block_size));
 }
 
-/* Objects that this member has completed, and how many it waits for. */
-static unsigned long completed, expected;
+/* Objects that this member has completed, how many it waits for, and how many it has seen. */
+static unsigned long completed, expected, seen;
 static fanwire_status trouble;
 
 static void count_completion(void *, const struct fanwire_object *, const struct fanwire_result *)
@@ -141,12 +141,12 @@ static bool create_each(struct perf_job *job, uint32_t senders)
 
 static bool has_caught_up(void *)
 {
-    return completed >= expected || trouble;
+    return (seen = completed) >= expected || trouble;
 }
 
-static bool await_objects(struct perf_job *job, unsigned count)
+static bool await_objects(struct perf_job *job, unsigned long total)
 {
-    expected += count;
+    expected = total;
     return !fanwire_wait(job->context, has_caught_up, NULL, -1) && !trouble;
 }
 
@@ -164,10 +164,10 @@ static bool send_stream(struct perf_job *job, size_t length, unsigned count)
 
         if (!status)
             sent++;
-        else if (status != FANWIRE_ERR_BUSY || !await_objects(job, 1))
+        else if (status != FANWIRE_ERR_BUSY || !await_objects(job, seen + 1))
             return false;
     }
-    return await_objects(job, end - expected);
+    return await_objects(job, end);
 }
 
 static bool set_up_all(struct perf_job *job)
@@ -180,7 +180,7 @@ static bool send_part(struct perf_job *job, size_t length, unsigned)
     size_t from = perf_part(job, job->rank, length), end = perf_part(job, job->rank + 1, length);
 
     return !fanwire_group_send_region(group, job->region, from, end - from, from, NULL) &&
-           await_objects(job, job->size) && !fanwire_barrier(job->context, NULL, 0);
+           await_objects(job, expected + job->size) && !fanwire_barrier(job->context, NULL, 0);
 }
 
 static bool meet(struct perf_job *job, size_t, unsigned count)
