@@ -32,11 +32,11 @@ test_each_byte_enters_a_host_once_however_ranks_are_placed() {
     done
 }
 
-# in_mid_object HOST COMMAND...: runs it in the background, once a megabyte has reached that host.
+# in_mid_object HOST MEGABYTES COMMAND...: runs it in the background, once they have reached that host.
 in_mid_object() {
     {
-        while (($(counter "$1" eth0 rx) < 1000000)); do sleep 0.05; done
-        "${@:2}"
+        while (($(counter "$1" eth0 rx) < $2 * 1000000)); do sleep 0.05; done
+        "${@:3}"
     } &
 }
 
@@ -45,27 +45,29 @@ finished() {
     [[ $(grep -oP '"rank": \K\d+' out | sort -n | xargs) == "$*" ]] || fail "not $*: $(<out)"
 }
 
+# Starting over would bring 3 MB more. Headers, the sender's probe of 512 KiB and a window of blocks
+# for each repair bring about 1.
 test_survivors_finish_without_an_unplugged_relay_and_without_starting_over() {
-    local size=$((6 << 20))
+    local size=$((8 << 20))
     succeeds "$cluster" up 5 30mbit
-    in_mid_object 4 "$cluster" link 2 down
+    in_mid_object 4 3 "$cluster" link 2 down
     FANWIRE_TIMEOUT=2s FANWIRE_LOG=info FANWIRE_ALGORITHM=chain FANWIRE_BLOCK_SIZE=32k \
         fails_with 1 "$cluster" job '0 1 2 3 4' "$stamps" $size
     finished 0 1 3 4
     says 'fanwire 0: .*member 2 (is frozen or cut off|has died or cannot be reached)'
-    for host in 1 3 4; do between "$(counter $host eth0 rx)" $size $((size + 900000)); done
+    for host in 1 3 4; do between "$(counter $host eth0 rx)" $size $((size + 1500000)); done
 }
 
 test_all_fail_when_the_sender_is_unplugged() {
     succeeds "$cluster" up 4 50mbit
-    in_mid_object 3 "$cluster" link 0 down
+    in_mid_object 3 1 "$cluster" link 0 down
     FANWIRE_TIMEOUT=1s fails_with 1 "$cluster" job '0 1 2 3' fanwire perf mcast -s 64MiB
     for rank in 1 2 3; do says "rank $rank: .*member 0 (is frozen or cut off|has died)"; done
 }
 
 test_a_broken_link_between_two_live_members_is_routed_around() {
     succeeds "$cluster" up 5 50mbit
-    in_mid_object 3 "$cluster" exec 2 ip route add blackhole 198.18.0.4
+    in_mid_object 3 1 "$cluster" exec 2 ip route add blackhole 198.18.0.4
     FANWIRE_TIMEOUT=2s FANWIRE_LOG=info FANWIRE_ALGORITHM=chain \
         succeeds "$cluster" job '0 1 2 3 4' "$stamps" 6MiB
     finished 0 1 2 3 4
