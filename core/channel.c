@@ -290,6 +290,12 @@ static void refill(struct fw_lane *lane)
         continue;
 }
 
+void fw_channel_unblock(struct fw_lane *lane)
+{
+    lane->channel.blocked = false;
+    fw_peer_touch(lane->peer);
+}
+
 void fw_channel_flush(struct fw_lane *lane)
 {
     struct fw_channel *channel = &lane->channel;

@@ -110,6 +110,7 @@ struct fanwire_context {
 
     struct fw_worker *workers, *open_workers;
     size_t worker_count;
+    struct fw_worker *detour; /* NULL until it is needed; none of those */
     bool may_stripe;
     struct fw_locality locality;
     uint64_t least_payload; /* of their frames */

@@ -130,6 +130,8 @@ void fw_link_closed(struct fw_lane *lane);
 void fw_link_forgive(struct fw_lane *lane);
 /* Closes the endpoint and makes another. With `blame`, it counts against the route. */
 void fw_link_break(struct fw_lane *lane, bool blame, const char *reason);
+/* The peer has come to be reached through a third member, or directly again. */
+void fw_link_reroute(struct fw_lane *lane);
 /* Closes the endpoint. */
 void fw_link_drop(struct fw_lane *lane);
 
@@ -157,6 +159,8 @@ void fw_channel_withdraw(struct fw_lane *lane, const struct fw_transfer *transfe
 /* Asks the peer to confirm all that is queued without delay. */
 void fw_channel_hurry(struct fw_lane *lane);
 void fw_channel_flush(struct fw_lane *lane);
+/* The plugin has room again. */
+void fw_channel_unblock(struct fw_lane *lane);
 void fw_channel_abandon(struct fw_lane *lane);
 void *fw_channel_place(const struct fanwire_host *host, void *user,
                        const struct fanwire_frame *frame, size_t offset, size_t *length);

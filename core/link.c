@@ -29,6 +29,9 @@ enum { TICKS = 8, TICKS_FOR_LAST_ROUTE = 32 };
  * breaks, or a timeout. */
 enum { STRIKES = 32 };
 
+/* In place of the number of a device. */
+enum { DETOUR = FW_MAX_WORKERS };
+
 static bool is_active(const struct fw_lane *lane)
 {
     const struct fw_peer *peer = lane->peer;
@@ -102,7 +105,7 @@ static void pass_over(struct fw_lane *lane, const char *reason)
     fw_routes_remember(lane->peer, "%s from %s to %s: %s", device->transport->name, device->name,
                        link->route.remote_name, reason);
     link->strikes = 0;
-    link->next_route += !link->rail;
+    link->next_route += !link->rail && link->route.remote != DETOUR;
     link->rail = NULL;
     /* A rail that has never worked has nothing to deliver, so it needs no other route. */
     if (lane->index && !lane->carrier)
@@ -213,17 +216,56 @@ static void give_up_on_peer(struct fw_lane *lane, const char *failures)
                  lane->context->self->id, fw_name(lane->peer->id).text, text);
 }
 
+/* The control channel has tried each address of its own transport. */
+static bool is_cut(const struct fw_peer *peer, const struct fw_route *route)
+{
+    return peer->detoured && route->worker->plugin == &peer->context->catalog.control->plugin;
+}
+
+/* Returns false, and fails the peer, if there is none. */
+static bool choose_route(struct fw_lane *lane)
+{
+    struct fw_link *link = &lane->link;
+    struct fw_peer *peer = lane->peer;
+    const struct fw_route *route = link->rail;
+
+    if (!route && link->next_route < peer->route_count)
+        route = &peer->routes[link->next_route];
+    if (route && !is_cut(peer, route))
+        link->route = *route;
+    else if (!peer->detoured)
+        give_up_on_peer(lane, peer->failures);
+    else if (fw_detour_worker(lane->context))
+        link->route = (struct fw_route){
+            .worker = lane->context->detour, .remote = DETOUR, .remote_name = "relay"};
+    else
+        fw_peer_out_of_memory(peer);
+    return !peer->status;
+}
+
+void fw_link_reroute(struct fw_lane *lane)
+{
+    struct fw_link *link = &lane->link;
+    const struct fw_peer *peer = lane->peer;
+
+    if (!is_active(lane))
+        return;
+    if (!peer->detoured && link->next_route == peer->route_count)
+        link->next_route = 0;
+    link->strikes = 0;
+    if (link->state >= FW_LINK_OFFERED &&
+        (link->route.remote == DETOUR ? !peer->detoured : is_cut(peer, &link->route)))
+        fw_link_break(lane, false, "the way to the peer has changed");
+}
+
 static void offer(struct fw_lane *lane)
 {
     struct fw_link *link = &lane->link;
     struct fw_writer out = FW_WRITER(64 + FW_DEVICE_NAME + FANWIRE_MAX_BLOB);
     struct fanwire_blob address;
 
-    if (!link->rail && link->next_route == lane->peer->route_count) {
-        give_up_on_peer(lane, lane->peer->failures);
+    if (!choose_route(lane))
         return;
-    }
-    link->route = link->rail ? *link->rail : lane->peer->routes[link->next_route];
     link->attempt++;
     link->state = FW_LINK_OFFERED;
     if (create_endpoint(lane, &address)) {
@@ -363,9 +405,12 @@ static bool on_offer(struct fw_lane *lane, uint32_t attempt, struct fw_reader *i
     link->offered.bandwidth = fw_read64(in);
     fw_read_text(in, link->offered.remote_name, sizeof(link->offered.remote_name));
     link->offer->length = fw_read_counted(in, link->offer->bytes, sizeof(link->offer->bytes));
-    if (in->bad || device >= lane->context->worker_count)
+    if (in->bad || (device >= lane->context->worker_count && device != DETOUR))
         return false;
-    link->offered.worker = &lane->context->workers[device];
+    link->offered.worker =
+        device == DETOUR ? fw_detour_worker(lane->context) : &lane->context->workers[device];
+    if (!link->offered.worker)
+        fw_peer_out_of_memory(lane->peer);
     link->attempt = attempt;
     fw_link_drop(lane);
     fw_peer_touch(lane->peer);

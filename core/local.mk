@@ -23,12 +23,13 @@ core_libcore_la_SOURCES = core/access.c core/base.c core/base.h core/bell.c core
 	core/loader.c core/locality.c core/locality.h core/message.c core/options.c core/peer.c \
 	core/peer.h core/progress.c core/region.c core/region.h core/route.c core/stripe.c \
 	core/timer.c core/transfer.c core/transfer.h core/value.c core/value.h core/wire.h core/worker.c \
-	core/call.c core/guest.c core/info.c core/table.c \
+	core/call.c core/detour.c core/guest.c core/info.c core/table.c \
 	core/lock.c core/lock.h core/pool.h core/race.c core/race.h core/spin.c core/spin.h core/task.h \
 	core/memory.c core/operation.c core/operation.h core/request.c core/request.h \
 	core/control/bootstrap.c core/control/connection.c core/control/control.c \
 	core/control/control.h core/control/handshake.c core/control/internal.h core/control/key.c \
-	core/control/guest.c core/control/port.c core/control/member.c core/control/rendezvous.c
+	core/control/guest.c core/control/port.c core/control/member.c core/control/rendezvous.c \
+	core/control/recall.c core/control/relay.c
 core_libcore_la_SOURCES += core/launcher/detect.c core/launcher/launcher.h core/launcher/meet.c \
 	core/launcher/nodelist.c core/launcher/pmi.c core/launcher/pmix.c
 

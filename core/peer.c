@@ -50,6 +50,8 @@ static bool receive_aside(struct fw_peer *peer, struct fw_reader *message)
 
     if (kind == FW_ASIDE_LINK)
         return fw_link_receive(peer, message);
+    if (kind == FW_ASIDE_DETOUR)
+        return fw_detour_receive(peer, message);
     return component < fw_component_count && fw_components[component]->receive_aside &&
            fw_components[component]->receive_aside(peer, message);
 }
@@ -313,7 +315,12 @@ static void take_note(fanwire_context *context, const struct fw_note *note)
         return;
     } else if (note->kind == FW_NOTE_UP) {
         peer->origin = note->origin;
+        peer->detoured = note->detoured;
         fw_peer_meet(peer, note->incarnation, note->session, note->threaded, note->data);
+    } else if (note->kind == FW_NOTE_REROUTED) {
+        peer->detoured = note->detoured;
+        for (unsigned i = 0; i < peer->lane_count; i++)
+            fw_link_reroute(peer->lanes[i]);
     } else if (note->kind == FW_NOTE_QUIET) {
         for (size_t i = 0; i < fw_component_count; i++)
             if (fw_components[i]->peer_quiet)

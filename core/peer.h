@@ -7,6 +7,7 @@
 /* The first byte of a message on the control channel. */
 enum fw_aside_kind {
     FW_ASIDE_LINK,
+    FW_ASIDE_DETOUR,
     FW_ASIDE_COMPONENT = 16,
 };
 
@@ -23,6 +24,7 @@ struct fw_peer {
     bool mourned;      /* the components have been told */
     bool replaced;     /* a successor has its id */
     bool threaded;     /* it makes progress without being called */
+    bool detoured;     /* its control connection passes through a third member */
     bool owed;         /* the caller has queued something for it */
     bool awaits_us;    /* it needs an answer, or at least our goodbye, so it must be met before we
                           close */
@@ -113,6 +115,12 @@ void fw_peer_meet(struct fw_peer *peer, uint64_t incarnation, uint64_t session, 
                   const uint8_t secret[FW_HASH_SIZE]);
 /* Waits until its first lane works. Fails if it is or becomes gone. */
 fanwire_status fw_peer_await(fanwire_context *context, uint32_t id, int timeout_ms);
+
+/* detour.c */
+/* NULL if memory is short. */
+struct fw_worker *fw_detour_worker(fanwire_context *context);
+/* Returns false if the message is malformed. */
+bool fw_detour_receive(struct fw_peer *peer, struct fw_reader *message);
 
 /* guest.c */
 fanwire_status fw_guest_new(fanwire_context *context, struct fw_peer **guest);

@@ -106,6 +106,7 @@ void fw_workers_free(fanwire_context *context)
     for (struct fw_worker *worker = context->open_workers; worker; worker = worker->next_open)
         worker->plugin->close(worker->handle);
     free(context->workers);
+    free(context->detour);
 }
 
 bool fw_can_map(const fanwire_context *context)
@@ -134,8 +135,7 @@ static void handle(const struct fanwire_event *event)
     } else if (event->kind == FANWIRE_EVENT_RECEIVED) {
         fw_channel_receive(lane, &event->frame);
     } else if (event->kind == FANWIRE_EVENT_WRITABLE) {
-        lane->channel.blocked = false;
-        fw_peer_touch(lane->peer);
+        fw_channel_unblock(lane);
     } else if (event->kind == FANWIRE_EVENT_CONNECTED) {
         fw_link_connected(lane);
     } else if (event->kind == FANWIRE_EVENT_FAILED) {

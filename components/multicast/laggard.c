@@ -164,7 +164,11 @@ uint32_t fw_laggard_refer(struct fw_laggard *laggard, struct fw_object *object)
 
 static bool may_return(const struct fw_stream *stream, const struct fw_laggard *laggard)
 {
+    const struct fw_peer *peer = fw_peer_find(stream->context, laggard->id);
+
     if (laggard->done < stream->settled || stream->settled < laggard->first)
+        return false;
+    if (peer && peer->detoured) /* its blocks from here would load the relay's link twice */
         return false;
     if (laggard->reason == FW_REPORT_ORPHAN)
         return true;

@@ -14,8 +14,8 @@ static bool is_stranger(const struct connection *connection)
     return connection->state == ANSWERING || connection->state == CHALLENGED;
 }
 
-static struct connection *connection_new(struct fw_control *control, struct port *port,
-                                         enum connection_state state)
+struct connection *connection_new(struct fw_control *control, struct port *port,
+                                  enum connection_state state)
 {
     struct connection *connection = calloc(1, sizeof(*connection));
 
@@ -37,9 +37,20 @@ static void connection_free(struct connection *connection)
     FW_FOREACH_SAFE (out, &connection->queue, link)
         free(out);
     TAILQ_REMOVE(&connection->control->connections, connection, link);
+    if (connection->tunnel.id)
+        LIST_REMOVE(connection, tunnel.link);
     connection->port->connections--;
     free(connection->inbox.bytes);
     free(connection);
+}
+
+void connection_assign(struct connection *connection, struct member *member, bool is_recall)
+{
+    struct calls *list = is_recall ? &member->recalls : &member->calls;
+
+    connection->member = member;
+    connection->is_recall = is_recall;
+    LIST_INSERT_HEAD(list, connection, sibling);
 }
 
 fanwire_status connection_call(struct fw_control *control, struct member *member,
@@ -55,21 +66,15 @@ fanwire_status connection_call(struct fw_control *control, struct member *member
         connection_free(connection);
         return status;
     }
-    connection->member = member;
-    LIST_INSERT_HEAD(&member->calls, connection, sibling);
+    connection_assign(connection, member, member->state == MEMBER_UP);
     return FANWIRE_OK;
 }
 
-static void answer(struct fw_control *control, struct port *port, struct fanwire_ep *ep)
+void connection_admit_stranger(struct connection *connection)
 {
-    struct connection *connection = connection_new(control, port, ANSWERING), *oldest;
+    struct fw_control *control = connection->control;
+    struct connection *oldest;
 
-    control->plugin->adopt(ep, connection);
-    if (!connection) {
-        control->plugin->ep_close(ep);
-        return;
-    }
-    connection->ep = ep;
     control->strangers++;
     if (control->phase == LEAVING) {
         connection_close(connection);
@@ -81,6 +86,19 @@ static void answer(struct fw_control *control, struct port *port, struct fanwire
             }
         }
     }
+}
+
+static void answer(struct fw_control *control, struct port *port, struct fanwire_ep *ep)
+{
+    struct connection *connection = connection_new(control, port, ANSWERING);
+
+    control->plugin->adopt(ep, connection);
+    if (!connection) {
+        control->plugin->ep_close(ep);
+        return;
+    }
+    connection->ep = ep;
+    connection_admit_stranger(connection);
 }
 
 /* Takes the connection out of its member's hands, or out of the count of strangers. */
@@ -101,19 +119,32 @@ void connection_establish(struct connection *connection, struct member *member)
     disown(connection, ESTABLISHED);
     connection->member = member;
     member->connection = connection;
+    if (connection->tunnel.id)
+        fw_log(connection->control->env, FANWIRE_LOG_INFO,
+               "the link to member %u is broken, so it is reached through member %u", member->id,
+               connection->tunnel.relay);
 }
 
 void connection_close(struct connection *connection)
 {
     if (connection->state == CLOSING)
         return;
+    if (connection->tunnel.id)
+        connection_send(connection, CONTROL_CUT, NULL, 0);
     disown(connection, CLOSING);
-    connection->control->plugin->ep_close(connection->ep);
+    if (connection->tunnel.id)
+        control_wake_at(connection->control, 0); /* to free it */
+    else
+        connection->control->plugin->ep_close(connection->ep);
 }
 
 /* Closing at once could lose the last frame. */
 void connection_part(struct connection *connection)
 {
+    if (connection->tunnel.id || connection->cut_at) {
+        connection_close(connection);
+        return;
+    }
     disown(connection, PARTING);
     connection->heard = fw_now(connection->control->env);
     control_wake_at(connection->control, connection->heard + PARTING_TIME);
@@ -124,6 +155,31 @@ void connection_say_goodbye(struct connection *connection, enum control_frame ki
 {
     connection_send(connection, kind, complaint, strlen(complaint));
     connection_part(connection);
+}
+
+void connection_abandon(struct connection *connection)
+{
+    if (!connection->tunnel.id && (connection->state == ESTABLISHED ||
+                                   (connection->state == PROVED && connection->is_recall)))
+        connection_say_goodbye(connection, CONTROL_CUT, "");
+    else
+        connection_close(connection);
+}
+
+void connection_cut(struct connection *connection)
+{
+    if (connection->state == CLOSING || connection->cut_at)
+        return;
+    if (connection->state != ESTABLISHED || fw_is_guest(connection->member->id))
+        connection_fail(connection, FANWIRE_ERR_UNREACHABLE, "the way to it was cut");
+    else
+        connection->cut_at = fw_now(connection->control->env) | 1;
+    control_wake_at(connection->control, 0);
+}
+
+bool connection_is_ailing(const struct connection *connection, uint64_t now)
+{
+    return connection->cut_at || now >= connection->heard + connection->control->timeout / 2;
 }
 
 void connection_fail(struct connection *connection, fanwire_status status, const char *format, ...)
@@ -142,6 +198,10 @@ void connection_fail(struct connection *connection, fanwire_status status, const
     if (established)
         member_down(connection->control, member, FANWIRE_ERR_PEER_FAILED, "%s has died: %s",
                     member_name(member).text, reason);
+    else if (member && connection->is_recall && status != FANWIRE_ERR_PEER_FAILED)
+        recall_failed(member, connection);
+    else if (member && connection->is_recall)
+        member_abandon(connection->control, member, reason);
     else if (member)
         member_call_failed(connection->control, member, status, reason);
 }
@@ -166,8 +226,8 @@ static void flush(struct connection *connection)
     }
 }
 
-void connection_send(struct connection *connection, enum control_frame kind, const void *payload,
-                     size_t length)
+void connection_post(struct connection *connection, const struct envelope *envelope,
+                     const void *payload, size_t length)
 {
     struct outgoing *out = calloc(1, sizeof(*out) + length);
     struct fw_writer header;
@@ -178,8 +238,15 @@ void connection_send(struct connection *connection, enum control_frame kind, con
         return;
     }
     header = fw_writer(out->op.send.header, FANWIRE_MAX_HEADER);
-    fw_write8(&header, kind);
+    fw_write8(&header, envelope->kind);
     fw_write32(&header, connection->position);
+    fw_write32(&header, envelope->confirmed);
+    if (envelope->tunnel) {
+        fw_write64(&header, envelope->tunnel);
+        fw_write32(&header, envelope->from);
+        fw_write32(&header, envelope->to);
+        fw_write32(&header, envelope->offset);
+    }
     connection->position += length;
     out->op.send.header_length = header.length;
     out->op.data = out->payload;
@@ -190,26 +257,47 @@ void connection_send(struct connection *connection, enum control_frame kind, con
     flush(connection);
 }
 
-static uint32_t decode_header(const struct fanwire_frame *frame, enum control_frame *kind)
+void connection_send(struct connection *connection, enum control_frame kind, const void *payload,
+                     size_t length)
+{
+    struct envelope envelope = {
+        .kind = kind,
+        .confirmed = connection->state == ESTABLISHED ? connection->member->recall.received : 0};
+
+    if (connection->cut_at)
+        return;
+    if (connection->tunnel.id)
+        relay_send(connection, &envelope, payload, length);
+    else
+        connection_post(connection, &envelope, payload, length);
+}
+
+static struct envelope decode_header(const struct fanwire_frame *frame)
 {
     struct fw_reader header = fw_reader(frame->header, frame->header_length);
+    struct envelope envelope;
 
-    *kind = fw_read8(&header);
-    return fw_read32(&header);
+    envelope.kind = fw_read8(&header);
+    envelope.position = fw_read32(&header);
+    envelope.confirmed = fw_read32(&header);
+    envelope.tunnel = fw_read64(&header);
+    envelope.from = fw_read32(&header);
+    envelope.to = fw_read32(&header);
+    envelope.offset = fw_read32(&header);
+    return envelope;
 }
 
 void *connection_place(const struct fanwire_host *, void *user, const struct fanwire_frame *frame,
                        size_t offset, size_t *length)
 {
     struct connection *connection = user;
-    enum control_frame kind;
     uint8_t *place;
 
     *length = frame->payload_length - offset;
     if (!connection)
         return NULL;
     /* A member's first messages may be placed before its WELCOME has been handled. */
-    place = fw_inbox_place(&connection->inbox, decode_header(frame, &kind), frame->payload_length,
+    place = fw_inbox_place(&connection->inbox, decode_header(frame).position, frame->payload_length,
                            connection->state == ESTABLISHED || connection->state == PROVED
                                ? MEMBER_LIMIT
                                : STRANGER_LIMIT);
@@ -239,32 +327,66 @@ static bool is_goodbye(enum control_frame kind)
     return kind == CONTROL_GOODBYE || kind == CONTROL_FAREWELL;
 }
 
+static void hear_member(struct connection *connection, const struct envelope *envelope,
+                        struct fw_reader *body)
+{
+    struct member *member = connection->member;
+
+    recall_confirm(member, envelope->confirmed);
+    if (envelope->kind == CONTROL_MESSAGE) {
+        if (recall_is_news(member))
+            control_note(connection->control, member, FW_NOTE_MESSAGE, FANWIRE_OK, body->bytes,
+                         body->left);
+    } else if (envelope->kind == CONTROL_RESUME) {
+        member->recall.arriving = fw_read32(body);
+    } else if (is_goodbye(envelope->kind)) {
+        hear_goodbye(connection, envelope->kind, body);
+    } else if (envelope->kind != CONTROL_HEARTBEAT) {
+        rendezvous_receive(connection, envelope->kind, body);
+    }
+}
+
+static void count_as_heard(struct connection *connection)
+{
+    connection->heard = fw_now(connection->control->env);
+    connection->quiet = false;
+}
+
+void connection_hear(struct connection *connection, const struct envelope *envelope,
+                     struct fw_reader *body)
+{
+    if (connection->state == CLOSING || connection->cut_at)
+        return;
+    count_as_heard(connection);
+    if (envelope->kind == CONTROL_CUT)
+        connection_cut(connection);
+    else if (connection->state == ESTABLISHED)
+        hear_member(connection, envelope, body);
+    else
+        handshake_receive(connection, envelope->kind, body);
+}
+
 static void receive(struct connection *connection, const struct fanwire_frame *frame)
 {
-    enum control_frame kind;
+    struct envelope envelope = decode_header(frame);
     struct fw_reader body;
 
-    if (!fw_inbox_arrive(&connection->inbox, decode_header(frame, &kind), frame->payload_length)) {
+    if (!fw_inbox_arrive(&connection->inbox, envelope.position, frame->payload_length)) {
         connection_fail(connection, FANWIRE_ERR_PROTOCOL, "it sent a malformed frame");
         return;
     }
     body = fw_inbox_take(&connection->inbox);
     if (connection->state == PARTING) {
-        if (is_goodbye(kind))
+        if (!envelope.tunnel && (is_goodbye(envelope.kind) || envelope.kind == CONTROL_CUT))
             connection_close(connection);
-        return;
+    } else if (!envelope.tunnel) {
+        connection_hear(connection, &envelope, &body);
+    } else if (connection->state != ESTABLISHED || fw_is_guest(connection->member->id)) {
+        connection_fail(connection, FANWIRE_ERR_PROTOCOL, "only members can be relayed");
+    } else {
+        count_as_heard(connection);
+        relay_receive(connection, &envelope, &body);
     }
-    connection->heard = fw_now(connection->control->env);
-    connection->quiet = false;
-    if (connection->state != ESTABLISHED)
-        handshake_receive(connection, kind, &body);
-    else if (kind == CONTROL_MESSAGE)
-        control_note(connection->control, connection->member, FW_NOTE_MESSAGE, FANWIRE_OK,
-                     body.bytes, body.left);
-    else if (is_goodbye(kind))
-        hear_goodbye(connection, kind, &body);
-    else if (kind != CONTROL_HEARTBEAT)
-        rendezvous_receive(connection, kind, &body);
 }
 
 void connection_handle(struct fw_control *control, struct port *port,
@@ -287,7 +409,9 @@ void connection_handle(struct fw_control *control, struct port *port,
     } else if (event->kind == FANWIRE_EVENT_WRITABLE) {
         connection->blocked = false;
         flush(connection);
-    } else if (event->kind == FANWIRE_EVENT_FAILED) {
+    } else if (event->kind == FANWIRE_EVENT_FAILED && !connection->cut_at) {
+        if (connection->state == CALLING && event->status == FANWIRE_ERR_UNREACHABLE)
+            connection->member->astray = true;
         connection_fail(connection, FANWIRE_ERR_UNREACHABLE, "%s", event->reason);
     }
 }
@@ -314,10 +438,30 @@ static void note_if_quiet(struct connection *connection, uint64_t now)
     struct fw_control *control = connection->control;
     uint64_t at = connection->heard + control->timeout - fw_control_grace(control->env);
 
-    if ((connection->quiet = now >= at))
+    if ((connection->quiet = control_has_come(control, at, now)))
         control_note(control, connection->member, FW_NOTE_QUIET, FANWIRE_OK, NULL, 0);
-    else
-        control_wake_at(control, at);
+}
+
+static uint64_t patience_of(const struct connection *connection)
+{
+    uint64_t timeout = connection->control->timeout;
+
+    if (connection->state == PARTING)
+        return fw_min(timeout, PARTING_TIME);
+    /* There may be other relays to try. */
+    return connection->tunnel.id && connection->state != ESTABLISHED ? timeout / HEARTBEATS
+                                                                     : timeout;
+}
+
+static void tend_tunnels(struct fw_control *control)
+{
+    for (struct connection *next, *it = LIST_FIRST(&control->tunnels); it; it = next) {
+        next = LIST_NEXT(it, tunnel.link);
+        if (it->state == CLOSING)
+            connection_free(it);
+        else if (!relay_is_there(it))
+            connection_cut(it);
+    }
 }
 
 void connection_check_pulse(struct fw_control *control, uint64_t now)
@@ -327,9 +471,9 @@ void connection_check_pulse(struct fw_control *control, uint64_t now)
 
     if (beat)
         control->heartbeat_at = now + control->interval;
+    tend_tunnels(control);
     TAILQ_FOREACH (connection, &control->connections, link) {
-        uint64_t patience = connection->state == PARTING ? fw_min(control->timeout, PARTING_TIME)
-                                                         : control->timeout;
+        uint64_t patience = patience_of(connection);
 
         if (connection->state == CLOSING)
             continue;

@@ -8,6 +8,13 @@ void control_wake_at(struct fw_control *control, uint64_t time)
     control->timers_at = fw_min(control->timers_at, time);
 }
 
+bool control_has_come(struct fw_control *control, uint64_t time, uint64_t now)
+{
+    if (now < time)
+        control_wake_at(control, time);
+    return now >= time;
+}
+
 void control_note(struct fw_control *control, const struct member *member, int kind,
                   fanwire_status status, const void *data, size_t length)
 {
@@ -24,6 +31,7 @@ void control_note(struct fw_control *control, const struct member *member, int k
                              .session = member->session,
                              .threaded = member->threaded,
                              .has_given_up = member->has_given_up,
+                             .detoured = member->connection && member->connection->tunnel.id,
                              .origin = member->origin,
                              .status = status,
                              .length = length};
@@ -79,23 +87,35 @@ static void run_timers(struct fw_control *control, uint64_t now)
             connection->heard = now;
     control->timers_at = FW_NEVER;
     connection_check_pulse(control, now);
-    TAILQ_FOREACH (member, &control->members, link)
-        if (member->state == MEMBER_WANTED && control->phase != LEAVING)
+    if (control->phase == LEAVING)
+        return;
+    TAILQ_FOREACH (member, &control->members, link) {
+        if (member->state == MEMBER_WANTED)
             member_run_timers(control, member, now);
+        if (member->state == MEMBER_WANTED || member->state == MEMBER_UP)
+            recall_run_timers(control, member, now);
+    }
 }
 
+static void say_goodbye(struct connection *connection)
+{
+    /* One that has our proof may count us as connected already. */
+    if (connection->state == ESTABLISHED || connection->state == PROVED)
+        connection_say_goodbye(connection, CONTROL_GOODBYE, "");
+    else if (connection->state != PARTING)
+        connection_close(connection);
+}
+
+/* Tunnels go first, while their relays still listen. */
 static void say_goodbye_to_all(struct fw_control *control)
 {
     struct connection *connection;
 
     control->phase = LEAVING;
-    TAILQ_FOREACH (connection, &control->connections, link) {
-        /* One that has our proof may count us as connected already. */
-        if (connection->state == ESTABLISHED || connection->state == PROVED)
-            connection_say_goodbye(connection, CONTROL_GOODBYE, "");
-        else if (connection->state != PARTING)
-            connection_close(connection);
-    }
+    LIST_FOREACH (connection, &control->tunnels, tunnel.link)
+        say_goodbye(connection);
+    TAILQ_FOREACH (connection, &control->connections, link)
+        say_goodbye(connection);
 }
 
 static bool step(struct fw_control *control)
@@ -107,7 +127,8 @@ static bool step(struct fw_control *control)
     now = fw_now(control->env);
     if (now >= control->timers_at)
         run_timers(control, now);
-    if (control->phase == FINISHING_RENDEZVOUS && rendezvous_is_over(control, now))
+    if (control->phase == FINISHING && rendezvous_is_over(control, now) &&
+        !relay_is_in_use(control, now))
         say_goodbye_to_all(control);
     control->due_at = fw_max(control->timers_at, now);
     if (control->phase == LEAVING && TAILQ_EMPTY(&control->connections) && !control->has_left) {
@@ -218,7 +239,8 @@ fanwire_status fw_control_open(const struct fw_env *env, const struct fw_catalog
 void fw_control_leave(struct fw_control *control)
 {
     pthread_mutex_lock(&control->lock);
-    control->phase = FINISHING_RENDEZVOUS;
+    control->phase = FINISHING;
+    control->leave_by = fw_now(control->env) + fw_number(control->env, FW_OPTION_START_TIMEOUT);
     control_unlock_and_wake(control);
 }
 
@@ -413,8 +435,10 @@ void fw_control_send(struct fw_control *control, uint32_t id, uint64_t session, 
     struct member *member;
 
     pthread_mutex_lock(&control->lock);
-    if ((member = find_connected(control, id, session)))
+    if ((member = find_connected(control, id, session))) {
+        recall_keep(member, message, length);
         connection_send(member->connection, CONTROL_MESSAGE, message, length);
+    }
     control_unlock_and_wake(control);
 }
 

@@ -24,15 +24,17 @@ struct fw_origin {
 struct fw_note {
     STAILQ_ENTRY(fw_note) link;
     enum {
-        FW_NOTE_UP,      /* `data` is a secret of FW_HASH_SIZE bytes that only the two ends know */
-        FW_NOTE_MESSAGE, /* from fw_control_send */
-        FW_NOTE_QUIET,   /* it has only fw_control_grace left to be heard */
-        FW_NOTE_DOWN,    /* `data` is a sentence that explains `status` */
+        FW_NOTE_UP,       /* `data` is a secret of FW_HASH_SIZE bytes that only the two ends know */
+        FW_NOTE_MESSAGE,  /* from fw_control_send */
+        FW_NOTE_REROUTED, /* `detoured` has changed */
+        FW_NOTE_QUIET,    /* it has only fw_control_grace left to be heard */
+        FW_NOTE_DOWN,     /* `data` is a sentence that explains `status` */
     } kind;
     uint32_t id;
     uint64_t incarnation; /* tells one process with this id from the next */
     uint64_t session;     /* and one connection to it from the next */
     bool threaded;        /* it makes progress without being called */
+    bool detoured;        /* it is reached only through a third member */
     struct fw_origin origin;
     bool has_given_up; /* on us, rather than we on it */
     fanwire_status status;
@@ -62,7 +64,7 @@ fanwire_status fw_control_open(const struct fw_env *env, const struct fw_catalog
                                const fanwire_config *config, struct fw_bell *bell,
                                struct fw_control **out);
 
-/* Says goodbye, after finishing the rendezvous. It is over once fw_control_has_left. */
+/* Says goodbye, once nobody needs it to meet or to relay. It is over once fw_control_has_left. */
 void fw_control_leave(struct fw_control *control);
 bool fw_control_has_left(struct fw_control *control);
 void fw_control_close(struct fw_control *control);

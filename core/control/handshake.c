@@ -55,6 +55,8 @@ static void send_hello(struct connection *connection, enum control_frame kind, u
     fw_write64(&out, control->self.incarnation);
     fw_write64(&out, control->timeout);
     fw_write8(&out, fw_is_threaded(control->env));
+    fw_write64(&out,
+               connection->member && connection->member->connection ? connection->member->tag : 0);
     fw_random(control->env, out.bytes + out.length, NONCE_SIZE);
     connection_send(connection, kind, out.bytes, HELLO_SIZE);
 }
@@ -82,6 +84,7 @@ static enum refusal read_hello(struct connection *connection, struct fw_reader *
     hello->incarnation = fw_read64(&in);
     hello->timeout = fw_read64(&in);
     hello->threaded = fw_read8(&in);
+    hello->resumes = fw_read64(&in);
     if (hello->version != WIRE_VERSION || body->bad || !hello->incarnation)
         return OTHER_VERSION;
     if (is_for_guest(connection))
@@ -96,7 +99,7 @@ static enum refusal read_hello(struct connection *connection, struct fw_reader *
     return hello->from == control->self.id ? OTHER_MEMBER : ADMITTED;
 }
 
-/* `purpose` keeps the two proofs and the shared secret apart. */
+/* `purpose` keeps the two proofs, the shared secret and the tag apart. */
 static void derive(const struct connection *connection, char purpose, uint8_t mac[FW_HASH_SIZE])
 {
     bool caller = connection->member;
@@ -125,11 +128,26 @@ static bool check_proof(const struct connection *connection, enum control_frame 
     return body->left == sizeof(mac) && !sodium_memcmp(mac, body->bytes, sizeof(mac));
 }
 
+static uint64_t derive_tag(const struct connection *connection)
+{
+    uint8_t mac[FW_HASH_SIZE];
+    struct fw_reader in = fw_reader(mac, sizeof(mac));
+
+    derive(connection, 'T', mac);
+    return fw_read64(&in) | 1;
+}
+
 static void finish(struct connection *connection, struct member *member)
 {
     uint8_t secret[FW_HASH_SIZE];
 
+    if (member->state == MEMBER_UP) {
+        recall_resume(member, connection);
+        rendezvous_join(connection); /* some of the directory may have been lost */
+        return;
+    }
     derive(connection, 'S', secret);
+    member->tag = derive_tag(connection);
     member_up(member, connection, secret);
 }
 
@@ -172,20 +190,53 @@ static void refuse(struct connection *connection, enum refusal refusal)
     connection_part(connection);
 }
 
-static bool has_proved_call(const struct member *member)
+static bool has_proved(const struct calls *calls)
 {
     const struct connection *call;
 
-    LIST_FOREACH (call, &member->calls, sibling)
+    LIST_FOREACH (call, calls, sibling)
         if (call->state == PROVED)
             return true;
     return false;
 }
 
-static enum refusal judge(const struct connection *connection, const struct member *member)
+/* Of two calls that cross, the one from the lower id stands. */
+static enum refusal judge_crossing(const struct fw_control *control, const struct member *member)
+{
+    return control->self.id < member->id &&
+                   (has_proved(&member->calls) || has_proved(&member->recalls))
+               ? CROSSED
+               : ADMITTED;
+}
+
+/* A path may break under the WELCOME. Then the call that resumes the session proves as much. */
+static void finish_lost_call(struct member *member, uint64_t tag)
+{
+    struct connection *call;
+
+    LIST_FOREACH (call, &member->calls, sibling)
+        if (call->state == PROVED && derive_tag(call) == tag)
+            break;
+    if (call)
+        finish(call, member);
+}
+
+static enum refusal judge_resumption(const struct connection *connection, struct member *member)
+{
+    finish_lost_call(member, connection->theirs.resumes);
+    if (member->tag != connection->theirs.resumes)
+        return CROSSED;
+    if (member->state == MEMBER_UP)
+        return judge_crossing(connection->control, member);
+    return member->forgiven || member->removed ? REMOVED : GIVEN_UP;
+}
+
+static enum refusal judge(const struct connection *connection, struct member *member)
 {
     bool same = connection->theirs.incarnation == member->incarnation;
 
+    if (connection->theirs.resumes)
+        return judge_resumption(connection, member);
     if (member->state == MEMBER_UP) {
         /* If the holder's host has restarted, this brings a reset; if it is frozen, time tells. */
         connection_send(member->connection, CONTROL_HEARTBEAT, NULL, 0);
@@ -197,9 +248,7 @@ static enum refusal judge(const struct connection *connection, const struct memb
         return GIVEN_UP;
     if (member->left)
         return ID_HAS_LEFT;
-    /* Of two calls that cross, the one from the lower id stands. */
-    return connection->control->self.id < member->id && has_proved_call(member) ? CROSSED
-                                                                                : ADMITTED;
+    return judge_crossing(connection->control, member);
 }
 
 static void on_hello(struct connection *connection, struct fw_reader *body)
@@ -218,10 +267,12 @@ static void on_hello(struct connection *connection, struct fw_reader *body)
 static bool is_the_one(const struct fw_control *control, const struct member *member,
                        const struct hello *hello)
 {
+    uint64_t known = member->state == MEMBER_UP ? member->incarnation : member->listed;
+
     if (fw_is_guest(member->id))
         return member->seeks == FANWIRE_NOBODY ||
                (hello->from == member->seeks && hello->job == control->job);
-    return hello->from == member->id && (!member->listed || hello->incarnation == member->listed);
+    return hello->from == member->id && (!known || hello->incarnation == known);
 }
 
 static void on_challenge(struct connection *connection, struct fw_reader *body)
@@ -231,6 +282,9 @@ static void on_challenge(struct connection *connection, struct fw_reader *body)
 
     if (!refusal && !is_the_one(connection->control, member, &connection->theirs))
         refusal = OTHER_MEMBER;
+    if (!refusal && connection->is_recall &&
+        (has_proved(&member->recalls) || !recall_is_needed(member, connection)))
+        refusal = CROSSED;
     if (refusal) {
         give_up_call(connection, refusal);
         return;

@@ -20,10 +20,23 @@ enum control_frame {
     CONTROL_FAREWELL, /* a goodbye from one that stays, and may call again */
     CONTROL_APPLY,    /* to rank 0, as a guest: give me an id */
     CONTROL_ASSIGN,   /* from rank 0: the id, and the size of the job */
+    CONTROL_CUT,      /* this path is over, but neither end is. With a byte: the relay is calling */
+    CONTROL_RESUME,   /* how many messages came before the next */
+};
+
+/* The rest of a frame's header. */
+struct envelope {
+    enum control_frame kind;
+    uint32_t position;  /* of its payload, on this hop */
+    uint32_t confirmed; /* messages that its sender has received in the session */
+
+    uint64_t tunnel; /* 0, and the rest is missing, unless it passes through a relay */
+    uint32_t from, to;
+    uint32_t offset; /* of its payload, in the tunnel */
 };
 
 enum {
-    HELLO_SIZE = 57,
+    HELLO_SIZE = 65,
     HEARTBEATS = 8, /* in one timeout */
 };
 
@@ -31,6 +44,7 @@ struct hello {
     uint32_t version, size, from, to;
     uint64_t job, incarnation, timeout;
     bool threaded;
+    uint64_t resumes;          /* the tag of the session that it is to take over; or 0 */
     uint8_t bytes[HELLO_SIZE]; /* as sent, with the nonce */
 };
 
@@ -50,12 +64,21 @@ struct port {
     bool closed; /* it goes with the last of them */
 };
 
+struct tunnel {
+    uint64_t id; /* 0 if the connection is direct */
+    uint32_t relay, far_end;
+    uint32_t sent, received; /* bytes */
+    bool worth_repeating;    /* it was cut by a relay that is calling the far end */
+    LIST_ENTRY(connection) link;
+};
+
 struct connection {
     struct fw_control *control;
     struct port *port;
     TAILQ_ENTRY(connection) link;
     LIST_ENTRY(connection) sibling; /* among a member's calls */
-    struct fanwire_ep *ep;
+    struct fanwire_ep *ep;          /* NULL in a tunnel */
+    struct tunnel tunnel;
     enum connection_state {
         CALLING,    /* waits for the plugin to connect */
         GREETED,    /* sent HELLO */
@@ -69,12 +92,26 @@ struct connection {
     struct member *member; /* whom it calls, or has been established with */
     struct hello mine, theirs;
     uint64_t heard;
+    uint64_t
+        cut_at; /* 0 unless its path is over, and it only waits for a successor or its timeout */
     bool quiet; /* and that has been noted */
+    bool is_recall;
 
     TAILQ_HEAD(, outgoing) queue;
     bool blocked, starved;
     uint32_t position;
     struct fw_inbox inbox;
+};
+
+/* What lets a session go on over another connection: see recall.c. */
+struct recall {
+    STAILQ_HEAD(, unconfirmed) unconfirmed;
+    uint32_t confirmed;          /* messages before those */
+    uint32_t received, arriving; /* from the member: in all; before the next on this connection */
+
+    uint64_t direct_at, relay_at; /* the next calls come no sooner */
+    uint32_t relay;               /* the next is the first with this id or more */
+    unsigned tries, failed_relays;
 };
 
 struct member {
@@ -85,6 +122,7 @@ struct member {
     uint64_t listed;      /* the incarnation known to have listened there, or 0 */
     uint64_t incarnation; /* of the one that we have met, or 0 */
     uint64_t session;
+    uint64_t tag; /* by which both ends know the session */
     bool threaded;
     bool added, removed; /* by the caller */
     bool forgiven;       /* the same incarnation may come back */
@@ -92,7 +130,12 @@ struct member {
     bool has_given_up;   /* on us */
     struct connection *connection;
 
-    LIST_HEAD(, connection) calls;
+    struct recall recall;
+
+    LIST_HEAD(calls, connection) calls, recalls;
+    bool astray;      /* a call has found no way to its host */
+    bool as_a_favour; /* it is wanted only as the far end of a tunnel */
+    uint64_t next_favour_at;
     uint64_t wanted_at, call_at, backoff;
     unsigned failed_rounds;
     bool started;      /* so that if it does not answer, it is dead rather than late */
@@ -133,20 +176,23 @@ struct fw_control {
     uint64_t serial;   /* of the last port or session */
     uint32_t guests;   /* that there have been */
     TAILQ_HEAD(, connection) connections;
-    size_t strangers;  /* accepted, and not yet through the handshake */
-    uint64_t warnings; /* about callers that were refused */
+    LIST_HEAD(, connection) tunnels; /* of those */
+    size_t strangers;                /* accepted, and not yet through the handshake */
+    uint64_t warnings;               /* about callers that were refused */
 
     struct fw_idmap by_id;
     struct member_list members;
     size_t member_count;
     uint64_t timers_at, heartbeat_at;
+    uint64_t relayed_at; /* the last message of a tunnel that is still open; or 0 */
+    uint64_t leave_by;
     uint64_t due_at; /* when the last step expected the next at the latest */
 
     bool rendezvous, has_news;
     uint64_t version;
     size_t joined;
     uint32_t next_id; /* at rank 0: for one that applies */
-    enum { STAYING, FINISHING_RENDEZVOUS, LEAVING } phase;
+    enum { STAYING, FINISHING, LEAVING } phase;
 
     STAILQ_HEAD(, fw_note) notes;
     atomic_bool has_notes;
@@ -156,6 +202,8 @@ struct fw_control {
 void control_note(struct fw_control *control, const struct member *member, int kind,
                   fanwire_status status, const void *data, size_t length);
 void control_wake_at(struct fw_control *control, uint64_t time);
+/* If not, the timers run then. */
+bool control_has_come(struct fw_control *control, uint64_t time, uint64_t now);
 /* With FANWIRE_NOBODY, drops them. */
 void control_rename_notes(struct fw_control *control, uint32_t from, uint32_t to);
 /* After a call from outside has used a worker or moved a timer. */
@@ -190,10 +238,25 @@ fanwire_status control_need_key(struct fw_control *control);
 /* connection.c */
 void *connection_place(const struct fanwire_host *host, void *user,
                        const struct fanwire_frame *frame, size_t offset, size_t *length);
+struct connection *connection_new(struct fw_control *control, struct port *port,
+                                  enum connection_state state);
+/* Makes it one of the member's calls, or recalls. */
+void connection_assign(struct connection *connection, struct member *member, bool is_recall);
+/* For one that is ANSWERING. */
+void connection_admit_stranger(struct connection *connection);
 fanwire_status connection_call(struct fw_control *control, struct member *member,
                                const char *address);
 void connection_send(struct connection *connection, enum control_frame kind, const void *payload,
                      size_t length);
+/* On a direct one. */
+void connection_post(struct connection *connection, const struct envelope *envelope,
+                     const void *payload, size_t length);
+void connection_hear(struct connection *connection, const struct envelope *envelope,
+                     struct fw_reader *body);
+bool connection_is_ailing(const struct connection *connection, uint64_t now);
+/* Its path is over; and ending it so that the other end sees no more than that. */
+void connection_cut(struct connection *connection);
+void connection_abandon(struct connection *connection);
 void connection_establish(struct connection *connection, struct member *member);
 void connection_part(struct connection *connection);
 void connection_say_goodbye(struct connection *connection, enum control_frame kind,
@@ -222,14 +285,46 @@ void member_want(struct fw_control *control, struct member *member);
 void member_call_failed(struct fw_control *control, struct member *member, fanwire_status status,
                         const char *reason);
 void member_expect(struct member *member, uint64_t incarnation);
+/* Calls all its addresses. Returns the status of the last. */
+fanwire_status member_dial(struct fw_control *control, struct member *member);
 void member_drop_calls(struct member *member);
 void member_remember(struct member *member, const char *reason);
 void member_up(struct member *member, struct connection *connection,
                const uint8_t secret[FW_HASH_SIZE]);
 void member_down(struct fw_control *control, struct member *member, fanwire_status status,
                  const char *format, ...) FW_PRINTF(4);
+/* A recall has shown that it has given up on us. */
+void member_abandon(struct fw_control *control, struct member *member, const char *reason);
 void member_run_timers(struct fw_control *control, struct member *member, uint64_t now);
 void member_free(struct fw_control *control, struct member *member);
+
+/* recall.c */
+void recall_reset(struct member *member);
+void recall_keep(struct member *member, const void *message, size_t length);
+void recall_confirm(struct member *member, uint32_t count);
+/* Counts a message that has arrived. Returns false if it has come before. */
+bool recall_is_news(struct member *member);
+/* The connection takes the place of the member's. */
+void recall_resume(struct member *member, struct connection *connection);
+void recall_failed(struct member *member, const struct connection *call);
+bool recall_is_needed(const struct member *member, const struct connection *call);
+/* Whether one that cannot be called directly may yet be reached. */
+bool recall_has_hope(const struct fw_control *control, const struct member *member);
+void recall_run_timers(struct fw_control *control, struct member *member, uint64_t now);
+
+/* relay.c */
+/* Of those that could relay to `member`, the next from that id on; or FANWIRE_NOBODY. */
+uint32_t relay_choose(const struct fw_control *control, const struct member *member, uint32_t from);
+struct connection *relay_open(struct fw_control *control, enum connection_state state, uint64_t id,
+                              uint32_t relay, uint32_t far_end);
+/* Whether others are using this member as their relay, so that it should not leave yet. */
+bool relay_is_in_use(struct fw_control *control, uint64_t now);
+bool relay_is_there(const struct connection *connection);
+void relay_send(struct connection *connection, struct envelope *envelope, const void *payload,
+                size_t length);
+/* A frame of some tunnel has come over `carrier`. */
+void relay_receive(struct connection *carrier, const struct envelope *envelope,
+                   struct fw_reader *body);
 
 /* rendezvous.c */
 /* Waits until rank 0 has given this process an id. */

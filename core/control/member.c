@@ -30,8 +30,10 @@ struct member *member_get(struct fw_control *control, uint32_t id)
         return NULL;
     }
     member = calloc(1, sizeof(*member));
-    if (member)
+    if (member) {
         member->id = id;
+        recall_reset(member);
+    }
     if (!member || !fw_idmap_add(&control->by_id, member)) {
         free(member);
         fw_explain("out of memory");
@@ -47,6 +49,7 @@ void member_free(struct fw_control *control, struct member *member)
     fw_idmap_remove(&control->by_id, member);
     TAILQ_REMOVE(&control->members, member, link);
     control->member_count--;
+    recall_reset(member);
     free(member->addresses);
     free(member->reason);
     free(member);
@@ -62,6 +65,8 @@ void member_drop_calls(struct member *member)
 {
     while (!LIST_EMPTY(&member->calls))
         connection_close(LIST_FIRST(&member->calls));
+    while (!LIST_EMPTY(&member->recalls))
+        connection_abandon(LIST_FIRST(&member->recalls));
 }
 
 static void call_soon(struct fw_control *control, struct member *member)
@@ -103,8 +108,11 @@ fanwire_status member_set_addresses(struct fw_control *control, uint32_t id, con
 
 void member_want(struct fw_control *control, struct member *member)
 {
-    if (member->state != MEMBER_IDLE)
+    if (member->state != MEMBER_IDLE && !member->as_a_favour)
         return;
+    member->outdated |= member->as_a_favour; /* a failure now counts, so it gets a whole round */
+    member->as_a_favour = member->astray = false;
+    member->recall.failed_relays = 0;
     member->state = MEMBER_WANTED;
     member->wanted_at = fw_now(control->env);
     call_soon(control, member);
@@ -123,6 +131,8 @@ void member_up(struct member *member, struct connection *connection,
         .called = connection->member,
     };
     connection_establish(connection, member);
+    recall_reset(member);
+    member->as_a_favour = false;
     member->session = ++control->serial;
     member->forgiven = false;
     member_drop_calls(member);
@@ -150,11 +160,27 @@ void member_down(struct fw_control *control, struct member *member, fanwire_stat
     vsnprintf(reason, sizeof(reason), format, args);
     va_end(args);
     member_drop_calls(member);
+    recall_reset(member);
+    if (member->as_a_favour && !member->removed) { /* which is no ground for a verdict */
+        member->as_a_favour = false;
+        member->next_favour_at = fw_now(control->env) + control->timeout / 2;
+        member->state = MEMBER_IDLE;
+        return;
+    }
+    member->as_a_favour = false;
     member->state = MEMBER_GONE;
     member->verdict = status;
     member_remember(member, reason);
     control_note(control, member, FW_NOTE_DOWN, status, reason, strlen(reason) + 1);
     control_wake_at(control, 0); /* others may have been waiting for it to give their address */
+}
+
+void member_abandon(struct fw_control *control, struct member *member, const char *reason)
+{
+    if (member->connection)
+        connection_close(member->connection);
+    member_down(control, member, FANWIRE_ERR_PEER_FAILED, "%s cannot be used: %s",
+                member_name(member).text, reason);
 }
 
 static bool is_final(fanwire_status status)
@@ -175,8 +201,9 @@ static void end_round(struct fw_control *control, struct member *member)
     } else if (fw_is_guest(member->id) && member->seeks == FANWIRE_NOBODY) {
         member_down(control, member, member->timed_out ? FANWIRE_ERR_TIMEOUT : FANWIRE_ERR_REFUSED,
                     "no connector answers at %s: %s", member->addresses, reason);
-    } else if (member->started && member->verdict != FANWIRE_ERR_BUSY &&
-               (++member->failed_rounds >= ROUNDS_FOR_STARTED || member->timed_out)) {
+    } else if ((member->as_a_favour || member->started) && member->verdict != FANWIRE_ERR_BUSY &&
+               (++member->failed_rounds >= ROUNDS_FOR_STARTED || member->timed_out) &&
+               !recall_has_hope(control, member)) {
         member_down(control, member, FANWIRE_ERR_PEER_FAILED,
                     "%s has died or cannot be reached: %s", member_name(member).text, reason);
     } else {
@@ -207,16 +234,24 @@ void member_call_failed(struct fw_control *control, struct member *member, fanwi
 }
 
 /* All addresses are called at once, so that one that leads nowhere costs no time. */
-static void start_round(struct fw_control *control, struct member *member)
+fanwire_status member_dial(struct fw_control *control, struct member *member)
 {
     char list[FW_MAX_ADDRESSES], *rest = list, *address;
     fanwire_status status = FANWIRE_OK;
 
-    member->verdict = FANWIRE_OK;
-    member->timed_out = member->outdated = false;
     snprintf(list, sizeof(list), "%s", member->addresses);
     while ((address = strsep(&rest, "+")))
         status = connection_call(control, member, address);
+    return status;
+}
+
+static void start_round(struct fw_control *control, struct member *member)
+{
+    fanwire_status status;
+
+    member->verdict = FANWIRE_OK;
+    member->timed_out = member->outdated = false;
+    status = member_dial(control, member);
     if (LIST_EMPTY(&member->calls))
         member_call_failed(control, member, status, fanwire_last_error());
 }

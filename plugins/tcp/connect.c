@@ -133,7 +133,9 @@ static void connect_next(struct fanwire_ep *ep, int error)
             return;
     }
     tcp_address_format(&ep->targets[ep->target_count - 1], text);
-    tcp_ep_fail(ep, FANWIRE_ERR_UNREACHABLE, "cannot connect to %s: %s", text, strerror(error));
+    tcp_ep_fail(
+        ep, error == ECONNREFUSED && !ep->has_token ? FANWIRE_ERR_REFUSED : FANWIRE_ERR_UNREACHABLE,
+        "cannot connect to %s: %s", text, strerror(error));
 }
 
 static void finish_lookup(struct fanwire_ep *ep)

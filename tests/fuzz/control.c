@@ -1,11 +1,11 @@
 /*
  * The handshake and the control channel: a rendezvous, a process that asks for an id, one with the
- * wrong key, links, a link that breaks, the three kinds of endpoint with their connection info, and
- * goodbyes.
+ * wrong key, links, a link that breaks, a detour, the three kinds of endpoint with their connection
+ * info, and goodbyes.
  */
 #include "stage.h"
 
-enum { SIZE = 3, PLAYERS = SIZE + 1, WRONG_KEY = FIRST_OF_PLAY };
+enum { SIZE = 3, PLAYERS = SIZE + 1, WRONG_KEY = FIRST_OF_PLAY, DETOUR = 2 * WRONG_KEY };
 
 static char door[512];
 static struct fanwire_connection_info infos[2];
@@ -67,7 +67,26 @@ static void be_turned_away(uint32_t id)
     }
 }
 
-static void be_a_member(fanwire_context *context, uint32_t id)
+static enum sim_cut part_0_and_2(size_t a, size_t b)
+{
+    return a + b == 2 && a != b ? SIM_DROPS_ALL : SIM_WHOLE;
+}
+
+static void go_round(fanwire_context *context)
+{
+    static const uint8_t two_chunks[40000];
+
+    sim.cut = part_0_and_2;
+    sim_rewire();
+    TRY(fanwire_send(context, 0, two_chunks, sizeof(two_chunks)));
+    use(context, 0);
+    sim.cut = NULL;
+    sim_rewire();
+    stage_pause(context, 600 * MS);
+    use(context, 0);
+}
+
+static void be_a_member(fanwire_context *context, uint32_t id, unsigned variant)
 {
     uint32_t endpoint = FANWIRE_NOBODY;
 
@@ -83,6 +102,8 @@ static void be_a_member(fanwire_context *context, uint32_t id)
         use(context, endpoint);
     sim_reset_one(sim.current);
     use(context, 0);
+    if (variant & DETOUR)
+        go_round(context);
     call_door(context, 6);
     call_door(context, 2);
     TRY(fanwire_remove_member(context, 1));
@@ -101,7 +122,7 @@ static void act(uint32_t id, unsigned variant)
     if (!(context = stage_open(stage_configure(id < SIZE ? id : FANWIRE_NOBODY, SIZE))))
         return;
     if (id < SIZE) {
-        be_a_member(context, id);
+        be_a_member(context, id, variant);
     } else {
         use(context, 0);
         listen_at_door(context); /* a node has one listener, so this one is not called again */
@@ -111,5 +132,4 @@ static void act(uint32_t id, unsigned variant)
     TRY(fanwire_close(context));
 }
 
-const struct play play = {LAYER_HANDSHAKE | LAYER_CONTROL | LAYER_PACKED, PLAYERS, 2 * WRONG_KEY,
-                          act};
+const struct play play = {LAYER_HANDSHAKE | LAYER_CONTROL | LAYER_PACKED, PLAYERS, 2 * DETOUR, act};

@@ -74,6 +74,26 @@ test_a_broken_link_between_two_live_members_is_routed_around() {
     says 'member [23] (cannot reach|gets no answer from) member [23]'
 }
 
+test_a_broken_link_to_the_sender_is_routed_around() {
+    succeeds "$cluster" up 4 100mbit
+    in_mid_object 1 1 "$cluster" exec 0 ip route add blackhole 198.18.0.2
+    FANWIRE_TIMEOUT=2s FANWIRE_LOG=info succeeds "$cluster" job '0 1 2 3' fanwire perf mcast -s 8MiB -n 2
+    says 'the link to member [01] is broken, so it is reached through member [23]'
+    says 'member 1: using detour'
+    never_says 'frozen or cut off'
+}
+
+test_members_that_could_never_call_each_other_go_round_until_they_can() {
+    succeeds "$cluster" up 3 100mbit
+    succeeds "$cluster" exec 1 ip route add blackhole 198.18.0.3
+    in_mid_object 2 4 "$cluster" exec 1 ip route del blackhole 198.18.0.3
+    FANWIRE_TIMEOUT=1s FANWIRE_LOG=info FANWIRE_ALGORITHM=chain \
+        succeeds "$cluster" job '0 1 2' fanwire perf mcast -s 4MiB -n 6
+    says 'the link to member 2 is broken, so it is reached through member 0'
+    says 'member 2 is reached directly again'
+    says 'carried by tcp/eth0'
+}
+
 # It is made fast again only when the others have finished.
 test_a_host_with_a_slow_link_is_served_apart() {
     succeeds "$cluster" up 5 200mbit

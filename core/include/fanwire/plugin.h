@@ -282,7 +282,11 @@ struct fanwire_plugin {
      */
     fanwire_status (*listen)(struct fanwire_worker *worker, const struct fanwire_listen *where,
                              char *addresses, size_t capacity);
-    /* Like ep_create and ep_connect, to one "host:port". Whoever answers is not authenticated. */
+    /*
+     * Like ep_create and ep_connect, to one "host:port". Whoever answers is not authenticated.
+     * FAILED has FANWIRE_ERR_REFUSED if the host is there but nobody listens: after
+     * FANWIRE_ERR_UNREACHABLE another way to the member is looked for.
+     */
     fanwire_status (*dial)(struct fanwire_worker *worker, const char *address, void *user,
                            struct fanwire_ep **ep);
     /* Gives an accepted endpoint its `user`. It is connected at once, and silent until then. */

@@ -83,15 +83,38 @@ static void set_cut(const struct fault *fault, enum sim_cut cut)
     sim_rewire();
 }
 
-static void cut(const struct fault *fault)
+static void part(const struct fault *fault)
+{
+    uint64_t *parted = &fault->seat->parted[fault->other - run.seats];
+
+    *parted += fault->cut == SIM_REFUSES ? run.timeout : least(fault->duration, run.timeout);
+    fault->other->parted[fault->seat - run.seats] = *parted;
+}
+
+/* Then a third member is there to relay, and the cut excuses nothing. */
+static bool must_be_routed_around(const struct fault *cut)
+{
+    for (const struct fault *it = run.faults; it < run.faults + run.fault_count; it++)
+        if (it != cut && it->kind != RESET && it->kind != SLOW)
+            return false;
+    FOR_MEMBERS (member) {
+        member_observe(member);
+        if (!member->formed || member->seat->late)
+            return false;
+    }
+    return cut->cut == SIM_DROPS_ALL && run.member_count > 2;
+}
+
+static void cut(struct fault *fault)
 {
     static const char *const words[] = {"", "drops data", "drops everything", "refuses"};
-    uint64_t *parted = &fault->seat->parted[fault->other - run.seats];
 
     sim_say(SIM_STORY, "FAULT: the link between %u and %u %s for %g ms", fault->seat->id,
             fault->other->id, words[fault->cut], TIME(fault->duration));
-    *parted += fault->cut == SIM_REFUSES ? run.timeout : least(fault->duration, run.timeout);
-    fault->other->parted[fault->seat - run.seats] = *parted;
+    if (must_be_routed_around(fault))
+        run.bypassed = fault;
+    else
+        part(fault);
     set_cut(fault, fault->cut);
 }
 
@@ -232,6 +255,12 @@ void faults_begin(void)
 {
     sim.cut = cut_between;
     await_next();
+}
+
+void faults_before_leaving(void)
+{
+    if (run.bypassed) /* its relay may leave first */
+        part(run.bypassed);
 }
 
 void faults_end(void)

@@ -71,6 +71,7 @@ static void dismiss_all(void)
     uint64_t gap = chance(&run.random, 50) ? 1 : run.pace / 4;
 
     sim_say(SIM_STORY, "all is well, and everybody leaves");
+    faults_before_leaving();
     for (size_t i = 0; i < run.member_count; i++) {
         member_dismiss(run.members[(first + i) % run.member_count]);
         pass(below(&run.random, gap));

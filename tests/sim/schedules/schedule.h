@@ -140,7 +140,8 @@ struct schedule {
     uint32_t ids[MAX_SEATS];
     size_t host_count, seat_count, listed_count, stream_count, fault_count, member_count;
 
-    size_t struck, healing; /* faults that have struck; that are yet to be undone */
+    size_t struck, healing;       /* faults that have struck; that are yet to be undone */
+    const struct fault *bypassed; /* a cut that must be routed around */
     bool awaiting_cue, finale;
     struct sim_timer root_deadline;
     uint64_t root_deadline_for; /* a bit for each member */
@@ -201,6 +202,7 @@ void receiver_release_views(struct member *member);
 /* faults.c */
 void faults_begin(void);
 void faults_cue(enum cue cue);
+void faults_before_leaving(void);
 void faults_end(void);
 
 /* check.c */
