@@ -157,10 +157,16 @@ void connection_say_goodbye(struct connection *connection, enum control_frame ki
     connection_part(connection);
 }
 
+/* A direct one, which the other end may have admitted already. */
+static bool is_proved_recall(const struct connection *connection)
+{
+    return connection->is_recall && !connection->tunnel.id && connection->state == PROVED;
+}
+
 void connection_abandon(struct connection *connection)
 {
-    if (!connection->tunnel.id && (connection->state == ESTABLISHED ||
-                                   (connection->state == PROVED && connection->is_recall)))
+    if ((connection->state == ESTABLISHED && !connection->tunnel.id) ||
+        is_proved_recall(connection))
         connection_say_goodbye(connection, CONTROL_CUT, "");
     else
         connection_close(connection);
@@ -199,7 +205,7 @@ void connection_fail(struct connection *connection, fanwire_status status, const
         member_down(connection->control, member, FANWIRE_ERR_PEER_FAILED, "%s has died: %s",
                     member_name(member).text, reason);
     else if (member && connection->is_recall && status != FANWIRE_ERR_PEER_FAILED)
-        recall_failed(member, connection);
+        recall_failed(member, connection, status);
     else if (member && connection->is_recall)
         member_abandon(connection->control, member, reason);
     else if (member)
@@ -410,8 +416,8 @@ void connection_handle(struct fw_control *control, struct port *port,
         connection->blocked = false;
         flush(connection);
     } else if (event->kind == FANWIRE_EVENT_FAILED && !connection->cut_at) {
-        if (connection->state == CALLING && event->status == FANWIRE_ERR_UNREACHABLE)
-            connection->member->astray = true;
+        if (connection->state == CALLING)
+            recall_note_dial(connection->member, event->status);
         connection_fail(connection, FANWIRE_ERR_UNREACHABLE, "%s", event->reason);
     }
 }
@@ -423,6 +429,10 @@ static void expire(struct connection *connection)
     const char *timeout = fw_text(control->env, FW_OPTION_TIMEOUT);
     char complaint[128];
 
+    if (is_proved_recall(connection)) {
+        connection_abandon(connection);
+        return;
+    }
     if (connection->state != ESTABLISHED) {
         connection_fail(connection, FANWIRE_ERR_TIMEOUT, "no answer for %s", timeout);
         return;
@@ -448,9 +458,10 @@ static uint64_t patience_of(const struct connection *connection)
 
     if (connection->state == PARTING)
         return fw_min(timeout, PARTING_TIME);
-    /* There may be other relays to try. */
-    return connection->tunnel.id && connection->state != ESTABLISHED ? timeout / HEARTBEATS
-                                                                     : timeout;
+    /* These keep other recalls waiting. */
+    if (connection->state != ESTABLISHED && (connection->tunnel.id || is_proved_recall(connection)))
+        return timeout / HEARTBEATS;
+    return timeout;
 }
 
 static void tend_tunnels(struct fw_control *control)

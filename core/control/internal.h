@@ -112,6 +112,10 @@ struct recall {
     uint64_t direct_at, relay_at; /* the next calls come no sooner */
     uint32_t relay;               /* the next is the first with this id or more */
     unsigned tries, failed_relays;
+
+    /* Until it has been met. */
+    enum { PATH_UNKNOWN, PATH_BROKEN, PATH_WHOLE } path;
+    uint64_t answered_at; /* through a relay, that it is busy; or 0 */
 };
 
 struct member {
@@ -133,7 +137,6 @@ struct member {
     struct recall recall;
 
     LIST_HEAD(calls, connection) calls, recalls;
-    bool astray;      /* a call has found no way to its host */
     bool as_a_favour; /* it is wanted only as the far end of a tunnel */
     uint64_t next_favour_at;
     uint64_t wanted_at, call_at, backoff;
@@ -185,7 +188,7 @@ struct fw_control {
     size_t member_count;
     uint64_t timers_at, heartbeat_at;
     uint64_t relayed_at; /* the last message of a tunnel that is still open; or 0 */
-    uint64_t leave_by;
+    uint64_t relayed_tunnel, leave_by;
     uint64_t due_at; /* when the last step expected the next at the latest */
 
     bool rendezvous, has_news;
@@ -306,7 +309,9 @@ void recall_confirm(struct member *member, uint32_t count);
 bool recall_is_news(struct member *member);
 /* The connection takes the place of the member's. */
 void recall_resume(struct member *member, struct connection *connection);
-void recall_failed(struct member *member, const struct connection *call);
+/* A direct call has not connected. */
+void recall_note_dial(struct member *member, fanwire_status status);
+void recall_failed(struct member *member, const struct connection *call, fanwire_status status);
 bool recall_is_needed(const struct member *member, const struct connection *call);
 /* Whether one that cannot be called directly may yet be reached. */
 bool recall_has_hope(const struct fw_control *control, const struct member *member);

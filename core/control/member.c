@@ -110,9 +110,14 @@ void member_want(struct fw_control *control, struct member *member)
 {
     if (member->state != MEMBER_IDLE && !member->as_a_favour)
         return;
-    member->outdated |= member->as_a_favour; /* a failure now counts, so it gets a whole round */
-    member->as_a_favour = member->astray = false;
-    member->recall.failed_relays = 0;
+    /* A favour's calls have used up some of their time, and now a failure counts. */
+    for (struct connection *next, *call = LIST_FIRST(&member->calls); call; call = next) {
+        next = LIST_NEXT(call, sibling);
+        if (call->state != PROVED)
+            connection_close(call);
+    }
+    member->as_a_favour = false;
+    recall_reset(member);
     member->state = MEMBER_WANTED;
     member->wanted_at = fw_now(control->env);
     call_soon(control, member);

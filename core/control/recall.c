@@ -73,6 +73,12 @@ bool recall_is_news(struct member *member)
     return true;
 }
 
+/* The higher id waits a little longer, so that the two seldom call at once. */
+static uint64_t stagger(const struct fw_control *control, const struct member *member)
+{
+    return control->self.id > member->id ? control->timeout / PAUSES : 0;
+}
+
 void recall_resume(struct member *member, struct connection *connection)
 {
     struct fw_control *control = connection->control;
@@ -83,7 +89,8 @@ void recall_resume(struct member *member, struct connection *connection)
     connection_abandon(member->connection);
     connection_establish(connection, member);
     member_drop_calls(member);
-    member->recall.direct_at = fw_now(control->env) + control->timeout / 2;
+    member->recall.direct_at =
+        fw_now(control->env) + control->timeout / 2 + stagger(control, member);
     fw_write32(&first, member->recall.confirmed);
     connection_send(connection, CONTROL_RESUME, first.bytes, first.length);
     STAILQ_FOREACH (it, &member->recall.unconfirmed, link)
@@ -94,7 +101,16 @@ void recall_resume(struct member *member, struct connection *connection)
         fw_log(control->env, FANWIRE_LOG_INFO, "member %u is reached directly again", member->id);
 }
 
-void recall_failed(struct member *member, const struct connection *call)
+/* One address that leads to its host outweighs others that lead nowhere. */
+void recall_note_dial(struct member *member, fanwire_status status)
+{
+    if (status == FANWIRE_ERR_REFUSED)
+        member->recall.path = PATH_WHOLE;
+    else if (status == FANWIRE_ERR_UNREACHABLE && member->recall.path == PATH_UNKNOWN)
+        member->recall.path = PATH_BROKEN;
+}
+
+void recall_failed(struct member *member, const struct connection *call, fanwire_status status)
 {
     const struct fw_control *control = call->control;
     struct recall *recall = &member->recall;
@@ -103,6 +119,10 @@ void recall_failed(struct member *member, const struct connection *call)
         return;
     recall->relay_at = fw_now(control->env) + control->timeout / PAUSES;
     control_wake_at(call->control, recall->relay_at);
+    if (status == FANWIRE_ERR_BUSY) {
+        recall->answered_at = fw_now(control->env);
+        return;
+    }
     if (call->tunnel.worth_repeating && ++recall->tries < TRIES_PER_RELAY)
         return;
     recall->relay = call->tunnel.relay + 1;
@@ -128,9 +148,13 @@ static bool may_go_round(const struct member *member)
 
 bool recall_has_hope(const struct fw_control *control, const struct member *member)
 {
-    return member->astray && may_go_round(member) &&
-           member->recall.failed_relays < RELAYS_FOR_UNMET &&
-           fw_now(control->env) < member->wanted_at + control->timeout &&
+    const struct recall *recall = &member->recall;
+    uint64_t now = fw_now(control->env);
+
+    if (recall->answered_at)
+        return now < recall->answered_at + control->timeout;
+    return recall->path == PATH_BROKEN && may_go_round(member) &&
+           recall->failed_relays < RELAYS_FOR_UNMET && now < member->wanted_at + control->timeout &&
            relay_choose(control, member, 0) != FANWIRE_NOBODY;
 }
 
@@ -140,7 +164,8 @@ static uint64_t first_call_overdue_at(const struct fw_control *control, const st
     const struct connection *call;
     uint64_t heard = 0;
 
-    if (member->astray && member->failed_rounds > 1)
+    if (member->recall.answered_at ||
+        (member->recall.path == PATH_BROKEN && member->failed_rounds > 1))
         return 0;
     LIST_FOREACH (call, &member->calls, sibling)
         heard = fw_max(heard, call->heard);
@@ -157,7 +182,6 @@ bool recall_is_needed(const struct member *member, const struct connection *call
     return connection_is_ailing(present, now) || (present->tunnel.id && !call->tunnel.id);
 }
 
-/* The higher id waits a little longer, so that the two seldom call at once. */
 static uint64_t overdue_at(const struct fw_control *control, const struct member *member)
 {
     const struct connection *connection = member->connection;
@@ -165,7 +189,7 @@ static uint64_t overdue_at(const struct fw_control *control, const struct member
     if (!connection)
         return first_call_overdue_at(control, member);
     return (connection->cut_at ? connection->cut_at : connection->heard + control->timeout / 2) +
-           (control->self.id > member->id ? control->timeout / PAUSES : 0);
+           stagger(control, member);
 }
 
 static void call_through_relay(struct fw_control *control, struct member *member, uint64_t now)
@@ -194,7 +218,7 @@ void recall_run_timers(struct fw_control *control, struct member *member, uint64
         return;
     overdue = control_has_come(control, overdue_at(control, member), now);
     if (member->connection && member->addresses && !is_calling(member, false) &&
-        (overdue || (member->connection->tunnel.id && control->self.id < member->id)) &&
+        (overdue || member->connection->tunnel.id) &&
         control_has_come(control, recall->direct_at, now)) {
         recall->direct_at = now + control->timeout / 2;
         member_dial(control, member);

@@ -85,8 +85,12 @@ static void pass_on(struct connection *carrier, const struct envelope *envelope,
     struct fw_control *control = carrier->control;
     struct connection *onward = find_carrier(control, envelope->to);
 
-    if (envelope->kind == CONTROL_MESSAGE || envelope->kind == CONTROL_CUT)
-        control->relayed_at = onward && envelope->kind != CONTROL_CUT ? fw_now(control->env) : 0;
+    if (onward && envelope->kind == CONTROL_MESSAGE) {
+        control->relayed_at = fw_now(control->env);
+        control->relayed_tunnel = envelope->tunnel;
+    } else if (envelope->kind == CONTROL_CUT && envelope->tunnel == control->relayed_tunnel) {
+        control->relayed_at = 0;
+    }
     if (onward)
         connection_post(onward, envelope, body->bytes, body->left);
     else

@@ -74,11 +74,11 @@ struct lf_request {
     uint8_t *data;
     size_t length;
     void *descriptor;
-    struct lf_buffer *buffer;  /* that holds `data`, if it is ours */
-    uint8_t *held;             /* where the host wants a bulk that arrives; or NULL */
-    uint64_t key, address;     /* the tag of a bulk is in `key` */
-    struct fanwire_op *op;     /* that has yet to be reported */
-    fanwire_status status;     /* of `op` */
+    struct lf_buffer *buffer; /* that holds `data`, if it is ours */
+    uint8_t *held;            /* where the host wants a bulk that arrives; or NULL */
+    uint64_t key, address;    /* the tag of a bulk is in `key` */
+    struct fanwire_op *op;    /* that has yet to be reported */
+    fanwire_status status;    /* of `op` */
 };
 
 STAILQ_HEAD(lf_requests, lf_request);
@@ -94,7 +94,7 @@ struct lf_output {
     uint32_t sequence;
     uint32_t charged, consumed; /* credits used, and got back */
     uint32_t bulks;
-    unsigned posted;     /* requests in the provider's hands */
+    unsigned posted; /* requests in the provider's hands */
     unsigned bulks_pending;
     bool signalling;              /* `signal` is in use */
     bool refused, worth_retrying; /* a post got FANWIRE_AGAIN; something has been freed since */

@@ -145,7 +145,7 @@ static bool admit(struct fanwire_ep *ep, struct lf_request *message)
         slot->offset = LF_PREFIX_SIZE;
         slot->has_notice = false;
         if (in->arrived++ - in->consumed >= LF_WINDOW || /* the peer had no credit */
- !(prefix.kind == LF_BULK ? admit_bulk(ep, message) : admit_records(in, message)))
+            !(prefix.kind == LF_BULK ? admit_bulk(ep, message) : admit_records(in, message)))
             return false;
         STAILQ_INSERT_TAIL(&in->ready, message, link);
         return true;

@@ -73,8 +73,7 @@ static struct lf_request *room_for(struct fanwire_ep *ep, size_t size)
 {
     struct lf_output *out = &ep->out;
 
-    if (out->open &&
-        out->open->length + size <= ep->worker->traits.message_size)
+    if (out->open && out->open->length + size <= ep->worker->traits.message_size)
         return out->open;
     return has_credit(out) ? new_message(out, LF_RECORDS) : NULL;
 }

@@ -37,9 +37,9 @@ FANWIRE_EXPORT fanwire_status fanwire_region_allocate(fanwire_context *context, 
                                                       fanwire_region **region);
 
 /*
- * Revokes the region and waits for this member's operations on it; those that a drain holds are
- * cancelled. Afterwards nothing touches its memory, not even a frozen peer that wakes later, and
- * allocated memory is gone. NULL is ignored.
+ * Revokes the region and waits for this member's operations that still need it; those that a drain
+ * holds are cancelled. Afterwards nothing touches its memory, not even a frozen peer that wakes
+ * later, and allocated memory is gone. NULL is ignored.
  */
 FANWIRE_EXPORT void fanwire_region_free(fanwire_region *region);
 
