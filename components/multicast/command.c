@@ -2,7 +2,8 @@
 #include "protocol.h"
 
 enum {
-    MAX_AGE = 64, /* epochs for which a member that has gone stays in the lineup */
+    LONGEST_CALM = 64, /* ticks */
+    MAX_AGE = 64,      /* epochs for which a member that has gone stays in the lineup */
     OBITUARY_SIZE = 8 + FW_FAULT_SIZE,
 };
 
@@ -13,6 +14,29 @@ void fw_command_set_state(struct fw_stream *stream, struct fw_seat *seat,
     fw_command_change(stream, urgent);
     if (stream == stream->group->main && stream->epoch)
         fw_news_of_member(stream->group, seat);
+}
+
+/*
+ * Members that leave as soon as they have an object would start one epoch after another, and the
+ * rest would hardly get on. So until the object has settled, each such epoch waits twice as long.
+ */
+void fw_command_miss(struct fw_stream *stream, const struct fw_seat *seat)
+{
+    bool deserted = seat && seat->state == FANWIRE_MEMBER_LEFT && fw_command_is_busy(stream);
+
+    stream->command->deserted |= deserted;
+    fw_command_change(stream, !deserted);
+}
+
+static void end_calm(struct fw_stream *stream)
+{
+    struct fw_command *command = stream->command;
+
+    if (!command->deserted || (command->calm && stream->watch.ticks < command->calm_ends_at))
+        return;
+    command->urgent = true;
+    command->calm = fw_min(fw_max(2 * command->calm, 1), LONGEST_CALM);
+    command->calm_ends_at = stream->watch.ticks + command->calm;
 }
 
 void fw_command_add_obituary(struct fw_stream *stream, const struct fw_fault *fault, uint32_t nonce)
@@ -65,7 +89,7 @@ static void publish(struct fw_stream *stream)
     struct fw_lineup lineup = {};
     struct fw_reader in = {};
 
-    command->changed = command->urgent = false;
+    command->changed = command->urgent = command->deserted = false;
     if (out.bytes && forget_the_long_gone(&command->draft)) {
         fw_lineup_write(&out, &command->draft);
         write_obituaries(stream, &out);
@@ -157,6 +181,7 @@ void fw_command_run(struct fw_stream *stream)
     if (command->has_unreachable)
         dismiss_the_unreachable(stream);
     fw_laggards_review(stream);
+    end_calm(stream);
     announce(stream);
     if (stream->fault.status)
         return;
@@ -166,7 +191,8 @@ void fw_command_run(struct fw_stream *stream)
     if (stream->settled < settled) {
         while (stream->settled < settled)
             fw_object_settle(fw_stream_object(stream, stream->settled));
-        if (command->begun < stream->next || !TAILQ_EMPTY(&command->laggards))
+        command->calm = 0;
+        if (command->deserted || command->begun < stream->next || !TAILQ_EMPTY(&command->laggards))
             fw_stream_touch(stream);
     }
     fw_feeds_run(stream);
@@ -246,7 +272,7 @@ void fw_command_follow_root(struct fw_stream *stream)
 /* One that has just been admitted would otherwise wait for its lineup. */
 void fw_command_publish_last(struct fw_stream *stream)
 {
-    if (stream->command->urgent)
+    if (stream->command->urgent || stream->command->deserted)
         publish(stream);
 }
 

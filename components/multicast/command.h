@@ -23,8 +23,10 @@ struct fw_laggard {
 };
 
 struct fw_command {
-    struct fw_lineup draft; /* the next lineup */
-    bool changed, urgent;   /* it is published before the next object; or at once */
+    struct fw_lineup draft;      /* the next lineup */
+    bool changed, urgent;        /* it is published before the next object; or at once */
+    bool deserted;               /* at the end of the calm, for a member that has left */
+    uint64_t calm, calm_ends_at; /* in ticks */
     bool has_unreachable;
     bool forsaken; /* some member has given up on the sender */
     uint32_t live;
@@ -72,6 +74,8 @@ void fw_command_add_obituary(struct fw_stream *stream, const struct fw_fault *fa
                              uint32_t nonce);
 void fw_command_set_state(struct fw_stream *stream, struct fw_seat *seat,
                           enum fanwire_member_state state, bool urgent);
+/* The member has gone, and the present epoch cannot do without it. */
+void fw_command_miss(struct fw_stream *stream, const struct fw_seat *seat);
 /* Gives up the objects before `end`. */
 void fw_command_cancel(struct fw_stream *stream, uint64_t end);
 

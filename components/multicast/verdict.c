@@ -55,11 +55,11 @@ static void dismiss(struct fw_stream *stream, struct fw_seat *seat, const struct
     if (laggard)
         fw_laggard_free(stream, laggard);
     stream->command->live--;
+    fw_command_set_state(stream, seat, seat->state, false);
     /* Other senders take the root's word for who has left. */
-    fw_command_set_state(stream, seat, seat->state,
-                         urgent || seat->state == FANWIRE_MEMBER_FAILED ||
-                             (stream == stream->group->main &&
-                              stream->group->params.flags & FANWIRE_GROUP_ANY_SENDER));
+    if (urgent || seat->state == FANWIRE_MEMBER_FAILED ||
+        (stream == stream->group->main && stream->group->params.flags & FANWIRE_GROUP_ANY_SENDER))
+        fw_command_miss(stream, seat);
 }
 
 /* One that has exited before we first called it looks dead. */
@@ -82,7 +82,7 @@ void fw_command_note_loss(struct fw_stream *stream, uint32_t id)
         seat->unreachable = stream->command->has_unreachable = true;
         fw_stream_touch(stream);
     } else if (stream->command->changed && fw_command_is_busy(stream)) {
-        fw_command_change(stream, true);
+        fw_command_miss(stream, seat);
     }
 }
 
@@ -252,8 +252,8 @@ void fw_command_hear(struct fw_stream *stream, uint32_t from, const struct fw_re
         accuser->calls |= from != stream->sender;
         if (report->kind == FW_REPORT_ORPHAN || report->suspect == stream->sender)
             return;
-        if (!fw_seat_is_live(seat) && command->changed)
-            fw_command_change(stream, fw_command_is_busy(stream));
+        if (!fw_seat_is_live(seat) && command->changed && fw_command_is_busy(stream))
+            fw_command_miss(stream, seat);
         else if (fw_seat_is_healthy(seat) && fw_seat_is_healthy(accuser) &&
                  (report->kind == FW_REPORT_LOST ||
                   (report->epoch == stream->epoch && !command->urgent)))
