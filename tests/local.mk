@@ -27,10 +27,11 @@ tests_system_unload_CPPFLAGS = $(AM_CPPFLAGS) -DLIBRARY='"$(abs_builddir)/.libs/
 tests_system_unload_LDADD = $(CMOCKA_LIBS)
 
 # These reach inside.
-UNIT_TESTS = tests/unit/copy tests/unit/locality tests/unit/plan tests/unit/schedule \
-	tests/unit/values
+UNIT_TESTS = tests/unit/copy tests/unit/layout tests/unit/locality tests/unit/plan \
+	tests/unit/schedule tests/unit/values
 INTERNALS = components/libcomponents.la core/libcore.la $(CMOCKA_LIBS)
 tests_unit_copy_LDADD = $(INTERNALS)
+tests_unit_layout_LDADD = $(INTERNALS)
 tests_unit_locality_CPPFLAGS = $(AM_CPPFLAGS) $(HWLOC_CFLAGS)
 tests_unit_locality_LDADD = $(INTERNALS)
 tests_unit_plan_LDADD = $(INTERNALS)

@@ -80,10 +80,13 @@ static void find_feeders(struct fw_object *object)
     enum fw_level level = fw_stream_leads_host(object->stream) ? FW_BETWEEN_HOSTS : FW_WITHIN_HOST;
     const struct fw_circle *circle = &object->stream->layout.circles[level];
     struct fw_schedule schedule = fw_engine_schedule(object, level);
+    unsigned most =
+        schedule.algorithm == FANWIRE_ALGORITHM_BINOMIAL ? fw_ceil_log2(circle->count) : 1;
     struct fw_part *part = &object->part;
     uint64_t step, end;
 
-    for (fw_schedule_span(&schedule, circle->rank, &step, &end); step < end; step++) {
+    fw_schedule_span(&schedule, circle->rank, &step, &end);
+    for (; step < end && part->feeder_count < most; step++) {
         struct fw_move move = fw_schedule_receive(&schedule, circle->rank, step);
 
         if (move.peer != FANWIRE_NOBODY && !fw_intake_is_fed_by(object, circle->ids[move.peer]))

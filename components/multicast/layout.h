@@ -17,7 +17,7 @@ struct fw_circle {
     uint32_t rank; /* FANWIRE_NOBODY if we are not one of them */
 };
 
-enum { FW_MAX_NEIGHBOURS = 2 * 17 + 1, FW_WIDE_TREE = 32, FW_MAX_CHILDREN = 17 + FW_WIDE_TREE };
+enum { FW_MAX_NEIGHBOURS = 17 + 1, FW_WIDE_TREE = 32, FW_MAX_CHILDREN = 17 + FW_WIDE_TREE };
 
 struct fw_layout {
     struct fw_circle circles[FW_LEVELS];

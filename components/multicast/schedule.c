@@ -2,74 +2,105 @@
 
 static const struct fw_move idle = {FANWIRE_NOBODY, 0};
 
-/*
- * The binomial pipeline runs on the largest hypercube that fits. In step j, neighbours along
- * dimension j mod d exchange blocks. Each rank beyond the cube is the twin of a vertex: one of the
- * two sends for the vertex, while the other receives for it and hands its partner an older block.
- */
-struct cube {
-    unsigned dimensions;
-    uint32_t size, twins, blocks;
-    uint64_t step;
-};
-
-static uint32_t vertex_of(const struct cube *cube, uint32_t rank)
-{
-    return rank < cube->size ? rank : rank - cube->size + 1;
-}
-
-static bool has_twin(const struct cube *cube, uint32_t vertex)
-{
-    return vertex && vertex <= cube->twins;
-}
-
-/*
- * What a vertex receives along one of its set bits it must forward in the following steps, so the
- * twins swap roles after each of those.
- */
-static uint32_t acting_for(const struct cube *cube, uint32_t vertex, bool sending)
-{
-    uint32_t passed = (1U << cube->step % cube->dimensions) - 1;
-    uint64_t swaps = cube->step / cube->dimensions * __builtin_popcount(vertex) +
-                     __builtin_popcount(vertex & passed);
-
-    return has_twin(cube, vertex) && swaps % 2 == sending ? vertex + cube->size - 1 : vertex;
-}
-
-static struct fw_move move_of(const struct cube *cube, uint32_t peer, int64_t block)
+/* A block past the end stands for the last, and a negative one for none. */
+static struct fw_move move_of(const struct fw_schedule *schedule, uint32_t peer, int64_t block)
 {
     if (block < 0)
         return idle;
-    return (struct fw_move){peer, block < cube->blocks ? block : cube->blocks - 1};
+    return (struct fw_move){peer, block < schedule->blocks ? block : schedule->blocks - 1};
 }
 
-/* The block that `vertex` gets from its neighbour in this step; negative for none. */
-static int64_t arriving_at(const struct cube *cube, uint32_t vertex)
+/* The binomial pipeline for 2^d members. In step j, neighbours along dimension j mod d exchange. */
+static struct fw_move hypercube(const struct fw_schedule *schedule, uint32_t rank, uint64_t step,
+                                bool sending)
 {
-    unsigned d = cube->dimensions, i = cube->step % d;
-    uint64_t twice = (uint64_t)vertex << d | vertex;
-    int64_t oldest = (int64_t)cube->step - d;
+    unsigned d = fw_floor_log2(schedule->members), i = step % d;
+    uint32_t neighbour = rank ^ 1U << i, to = sending ? neighbour : rank;
+    uint64_t twice = (uint64_t)to << d | to;
+    int64_t block = (int64_t)step - d;
 
-    if (!vertex)
-        return -1;
-    return vertex >> i & 1 ? oldest + __builtin_ctzll(twice >> (i + 1)) + 1 : oldest;
+    if (to >> i & 1)
+        block += __builtin_ctzll(twice >> (i + 1)) + 1;
+    return to ? move_of(schedule, neighbour, block) : idle;
 }
 
-static struct fw_move binomial(const struct fw_schedule *schedule, uint32_t rank, uint64_t step,
-                               bool sending)
-{
-    unsigned d = fw_floor_log2(schedule->members);
-    struct cube cube = {d, 1U << d, schedule->members - (1U << d), schedule->blocks, step};
-    uint32_t vertex = vertex_of(&cube, rank), neighbour = vertex ^ 1U << step % d;
-    uint32_t partner = rank == vertex ? vertex + cube.size - 1 : vertex;
+/*
+ * For other numbers, Träff's schedule on a circulant graph (arXiv 2407.18004). Steps come in phases
+ * of q = ⌈log₂ n⌉. In step k of each, every rank sends to the one that is skips[k] ahead, so that
+ * all links are used alike. A phase brings a rank one block that the root has sent in that phase,
+ * its base, and those that it lacks of the phase before.
+ */
+enum { MAX_SKIPS = 32 };
 
-    if (acting_for(&cube, vertex, sending) != rank) /* the handover, from receiver to sender */
-        return move_of(&cube, partner, (int64_t)step - d - 1);
-    if (step ==
-        (uint64_t)cube.blocks + d - 1) /* the extra step: the last block goes the other way */
-        return has_twin(&cube, vertex) ? move_of(&cube, partner, cube.blocks - 1) : idle;
-    return move_of(&cube, acting_for(&cube, neighbour, !sending),
-                   arriving_at(&cube, sending ? neighbour : vertex));
+struct circulant {
+    unsigned q;
+    int64_t skips[MAX_SKIPS + 2]; /* halves of n, rounded up; skips[q] is n */
+
+    /* The search for one rank's blocks, along sums of ever smaller skips. */
+    int64_t goal, limit;
+    uint64_t unused; /* a bit for each skip */
+    unsigned found, blocks[MAX_SKIPS + 1];
+};
+
+/* The least of the skips that add up to the rank, the largest being taken first. */
+static unsigned base_of(const struct circulant *graph, uint32_t rank)
+{
+    unsigned k = graph->q;
+
+    for (int64_t rest = rank; rest; rest -= graph->skips[k] <= rest ? graph->skips[k] : 0)
+        k--;
+    return k;
+}
+
+static bool is_before_sender(const struct circulant *graph, int64_t at, unsigned step)
+{
+    return at <= graph->goal - graph->skips[step];
+}
+
+/*
+ * Each step's block is the base of a rank at or behind that step's sender, and as close to it as
+ * has one that is still lacking.
+ */
+/* NOLINTNEXTLINE(misc-no-recursion): at most q deep */
+static void find_blocks(struct circulant *graph, int64_t from, unsigned most)
+{
+    for (unsigned k = most + 1; k-- && is_before_sender(graph, from, graph->found + 1);) {
+        int64_t at = from + graph->skips[k];
+
+        if (!(graph->unused >> k & 1) || !is_before_sender(graph, at, graph->found) ||
+            at >= graph->limit)
+            continue;
+        find_blocks(graph, at, k);
+        if (is_before_sender(graph, from, graph->found + 1) && at < graph->limit) {
+            graph->limit = at;
+            graph->blocks[graph->found++] = k;
+            graph->unused &= ~(UINT64_C(1) << k);
+        }
+    }
+}
+
+static struct fw_move circulant(const struct fw_schedule *schedule, uint32_t rank, uint64_t step,
+                                bool sending)
+{
+    uint32_t n = schedule->members, peer, to;
+    struct circulant graph = {.q = fw_ceil_log2(n), .limit = 2 * (int64_t)n};
+    unsigned q = graph.q, lead = (q - (schedule->blocks - 1) % q) % q; /* so that it ends a phase */
+    unsigned k = (step + lead) % q, base;
+
+    graph.skips[q + 1] = INT64_MAX;
+    graph.skips[q] = n;
+    for (unsigned i = q; i--;)
+        graph.skips[i] = (graph.skips[i + 1] + 1) / 2;
+    peer = (sending ? rank + graph.skips[k] : rank + n - graph.skips[k]) % n;
+    if (!(to = sending ? peer : rank))
+        return idle;
+    base = base_of(&graph, to);
+    graph.goal = (int64_t)n + to;
+    graph.unused = ~(UINT64_C(1) << base);
+    find_blocks(&graph, 0, q);
+    return move_of(schedule, peer,
+                   (int64_t)step - k +
+                       (graph.blocks[k] == q ? base : (int64_t)graph.blocks[k] - q));
 }
 
 static struct fw_move chain(const struct fw_schedule *schedule, uint32_t rank, uint64_t step,
@@ -151,7 +182,8 @@ static struct fw_move move(const struct fw_schedule *schedule, uint32_t rank, ui
     case FANWIRE_ALGORITHM_TREE:
         return tree(schedule, rank, step, sending);
     default:
-        return binomial(schedule, rank, step, sending);
+        return (schedule->members & (schedule->members - 1) ? circulant : hypercube)(schedule, rank,
+                                                                                     step, sending);
     }
 }
 

@@ -11,7 +11,8 @@
 #define RATE UINT64_C(12500000000)
 #define SLOWDOWN 10
 #define MAX_RATIO 1.10
-#define MISLED_RATIO 1.6 /* of a small object: a chain of 8 takes 18 steps for 12 pages */
+#define KILLED_RATIO 1.25 /* over the first object, which has met no trouble */
+#define MISLED_RATIO 1.6  /* of a small object: a chain of 8 takes 18 steps for 12 pages */
 #define JUDGED_LENGTH (UINT64_C(1) << 30) /* from here on, MAX_RATIO applies */
 #define LIMIT (600 * SECOND)
 
@@ -185,8 +186,11 @@ static bool judge(void)
     double levels = ceil(log2((double)run.options.members));
     bool good = true;
 
-    if (run.options.kill || run.options.slow || run.options.algorithm)
+    if (run.options.slow || run.options.algorithm)
         return true;
+    if (run.options.kill)
+        return within("the time with a death over the wire limit", run.later,
+                      run.first * KILLED_RATIO);
     if (run.options.rate)
         return within("the last object's time over the wire limit", run.last, MISLED_RATIO);
     if (run.options.length >= JUDGED_LENGTH)

@@ -362,6 +362,50 @@ static void the_group_forms_without_an_absent_member_who_may_come_late(void **)
     job_run(3, come_late, NULL);
 }
 
+static atomic_uint epochs;
+
+static void count_epochs(void *, enum fanwire_log_level, const char *message)
+{
+    epochs += strstr(message, ": epoch ") != NULL;
+}
+
+static bool always(const struct fanwire_object *)
+{
+    return true;
+}
+
+/* Each leaves in mid-object, once the sender has seen the one before go. */
+static void leave_one_by_one(const void *)
+{
+    fanwire_config *config = fanwire_config_new();
+    unsigned last = job_size - 1;
+
+    fanwire_config_set_log(config, count_epochs, NULL);
+    party.hesitates = always;
+    party_begin(&party, job_open(config, "log", "debug", "patience", "1h", NULL), (params){});
+    if (job_rank)
+        job_wait_for(party.context, &party.objects[0].offered);
+    else
+        party_send(&party, MIB);
+    job_meet(OFFERED);
+    job_await(GO, (int)job_rank);
+    for (unsigned rank = 1; !job_rank && rank <= last; rank++) {
+        job_board->counters[GO]++;
+        party_await_set(&party, &party.left, rank < last ? BIT(rank) : 0, true);
+    }
+    if (job_rank == last)
+        OK(party_accept(&party, 0));
+    if (!job_rank || job_rank == last)
+        OK(party_await(&party, 0));
+    CHECK(job_rank || (epochs > 1 && epochs < 14));
+    party_end(&party);
+}
+
+static void leavers_do_not_start_an_epoch_each(void **)
+{
+    job_run(job_is_on_basics() ? 21 : 4, leave_one_by_one, NULL);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -374,6 +418,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(in_a_latest_only_group_a_laggard_skips_to_the_newest),
         cmocka_unit_test(a_stranger_joins_with_the_address_and_the_key_and_leaves_again),
         cmocka_unit_test(the_group_forms_without_an_absent_member_who_may_come_late),
+        cmocka_unit_test(leavers_do_not_start_an_epoch_each),
     };
 
     return job_main(tests, COUNT(tests), argc, argv);

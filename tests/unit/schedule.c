@@ -106,7 +106,7 @@ static void the_pipeline_needs_few_peers(void **)
 {
     for (uint32_t members = 2; members <= MAX_MEMBERS; members++) {
         struct fw_schedule schedule = {FANWIRE_ALGORITHM_BINOMIAL, members, 64};
-        unsigned log = 31 - __builtin_clz(members);
+        unsigned log = fw_ceil_log2(members), most = members == 1U << log ? log : 2 * log;
 
         for (uint32_t rank = 0; rank < members; rank++) {
             bool met[MAX_MEMBERS] = {false};
@@ -120,7 +120,7 @@ static void the_pipeline_needs_few_peers(void **)
                     if (both[i] != FANWIRE_NOBODY && !met[both[i]])
                         peers += met[both[i]] = true;
             }
-            assert_in_range(peers, 1, 2 * log + 1);
+            assert_in_range(peers, 1, most);
         }
     }
 }
