@@ -47,8 +47,9 @@ static unsigned base_of(const struct circulant *graph, uint32_t rank)
 {
     unsigned k = graph->q;
 
-    for (int64_t rest = rank; rest; rest -= graph->skips[k] <= rest ? graph->skips[k] : 0)
-        k--;
+    for (int64_t rest = rank; rest && k;)
+        if (graph->skips[--k] <= rest)
+            rest -= graph->skips[k];
     return k;
 }
 
@@ -182,8 +183,9 @@ static struct fw_move move(const struct fw_schedule *schedule, uint32_t rank, ui
     case FANWIRE_ALGORITHM_TREE:
         return tree(schedule, rank, step, sending);
     default:
-        return (schedule->members & (schedule->members - 1) ? circulant : hypercube)(schedule, rank,
-                                                                                     step, sending);
+        return schedule->members & (schedule->members - 1)
+                   ? circulant(schedule, rank, step, sending)
+                   : hypercube(schedule, rank, step, sending);
     }
 }
 
