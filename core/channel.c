@@ -108,6 +108,58 @@ static void release(struct fw_lane *lane, struct fw_post *post, fanwire_status s
         fw_transfer_piece_done(transfer, status);
 }
 
+/* Samples err only upward, through preemption and queues: fall at once, and rise slowly when idle.
+ */
+static void track_least(const struct fw_lane *lane, uint64_t *estimate, uint64_t sample)
+{
+    if (!*estimate || sample < *estimate)
+        *estimate = sample;
+    else if (!lane->load)
+        *estimate += (fw_min(sample, 2 * *estimate) - *estimate) / 8;
+}
+
+static void retire_oldest(struct fw_lane *lane, fanwire_status status)
+{
+    struct fw_channel *channel = &lane->channel;
+    struct fw_post *post = STAILQ_FIRST(&channel->queue);
+
+    STAILQ_REMOVE_HEAD(&channel->queue, link);
+    channel->confirmed++;
+    channel->backlog -= sizeof(*post) + post->body_length;
+    post->confirmed = true;
+    if (post == channel->probing) {
+        track_least(lane, &lane->link.round_trip, fw_now(&lane->context->env) - channel->probed_at);
+        channel->probing = NULL;
+    }
+    if (!post->in_plugin)
+        release(lane, post, status);
+}
+
+static bool confirm(struct fw_lane *lane, uint32_t received)
+{
+    struct fw_channel *channel = &lane->channel;
+
+    if (received - channel->confirmed > channel->posted - channel->confirmed)
+        return false;
+    if (received == channel->confirmed)
+        return true;
+    channel->behind = false;
+    if (channel->posted - channel->confirmed == WINDOW)
+        fw_peer_touch(lane->peer);
+    lane->link.strikes = 0;
+    lane->context->deliveries++;
+    while (channel->confirmed != received)
+        retire_oldest(lane, FANWIRE_OK);
+    return true;
+}
+
+/* See is_plain_answer. */
+static void catch_up(struct fw_lane *lane)
+{
+    if (lane->channel.behind)
+        confirm(lane, lane->channel.confirmed + 1);
+}
+
 static void enqueue(struct fw_lane *lane, struct fw_post *post)
 {
     struct fw_channel *channel = &lane->channel;
@@ -117,6 +169,7 @@ static void enqueue(struct fw_lane *lane, struct fw_post *post)
     if (!channel->next)
         channel->next = post;
     channel->queued++;
+    channel->lone = false;
     channel->backlog += sizeof(*post) + post->body_length;
 }
 
@@ -185,20 +238,12 @@ void fw_channel_withdraw(struct fw_lane *lane, const struct fw_transfer *transfe
 
 void fw_channel_hurry(struct fw_lane *lane)
 {
+    catch_up(lane);
+    lane->channel.lone = false;
     if (lane->channel.hurry || lane->channel.hurried == lane->channel.queued)
         return;
     lane->channel.hurry = true;
     fw_peer_touch(lane->peer);
-}
-
-/* Samples err only upward, through preemption and queues: fall at once, and rise slowly when idle.
- */
-static void track_least(const struct fw_lane *lane, uint64_t *estimate, uint64_t sample)
-{
-    if (!*estimate || sample < *estimate)
-        *estimate = sample;
-    else if (!lane->load)
-        *estimate += (fw_min(sample, 2 * *estimate) - *estimate) / 8;
 }
 
 /* Now and then, a small frame on a quiet channel is timed, and so is its confirmation. */
@@ -338,24 +383,9 @@ void fw_channel_flush(struct fw_lane *lane)
     enqueue(lane, post);
     if (posted)
         advance(lane, post);
+    catch_up(lane);
+    channel->lone = posted;
     return true;
-}
-
-static void retire_oldest(struct fw_lane *lane, fanwire_status status)
-{
-    struct fw_channel *channel = &lane->channel;
-    struct fw_post *post = STAILQ_FIRST(&channel->queue);
-
-    STAILQ_REMOVE_HEAD(&channel->queue, link);
-    channel->confirmed++;
-    channel->backlog -= sizeof(*post) + post->body_length;
-    post->confirmed = true;
-    if (post == channel->probing) {
-        track_least(lane, &lane->link.round_trip, fw_now(&lane->context->env) - channel->probed_at);
-        channel->probing = NULL;
-    }
-    if (!post->in_plugin)
-        release(lane, post, status);
 }
 
 void fw_channel_abandon(struct fw_lane *lane)
@@ -363,6 +393,7 @@ void fw_channel_abandon(struct fw_lane *lane)
     const struct fw_peer *peer = lane->peer;
     const struct fw_post *post;
 
+    catch_up(lane);
     STAILQ_FOREACH (post, &lane->channel.queue, link)
         if (is_message(post))
             fw_flush_remember(lane->context, peer->id, peer->status, fw_peer_reason(peer));
@@ -391,23 +422,6 @@ void fw_channel_done(struct fw_lane *lane, struct fanwire_op *op, fanwire_status
         fw_link_break(lane, true, fanwire_strerror(status));
     else if (post == lane->channel.signal)
         fw_peer_touch(lane->peer);
-}
-
-static bool confirm(struct fw_lane *lane, uint32_t received)
-{
-    struct fw_channel *channel = &lane->channel;
-
-    if (received - channel->confirmed > channel->posted - channel->confirmed)
-        return false;
-    if (received == channel->confirmed)
-        return true;
-    if (channel->posted - channel->confirmed == WINDOW)
-        fw_peer_touch(lane->peer);
-    lane->link.strikes = 0;
-    lane->context->deliveries++;
-    while (channel->confirmed != received)
-        retire_oldest(lane, FANWIRE_OK);
-    return true;
 }
 
 [[gnu::noinline]] static bool on_sync(struct fw_lane *lane, uint32_t received)
@@ -452,6 +466,16 @@ static bool deliver(struct fw_lane *lane, struct header *header, struct fw_reade
     }
 }
 
+/*
+ * A message that confirms only the last one of ours, which nobody waits for. It is probably about
+ * to be answered, and the bookkeeping can come after that.
+ */
+static bool is_plain_answer(const struct fw_channel *channel, const struct header *header)
+{
+    return header->kind == FW_FRAME_USER && channel->lone && header->received == channel->posted &&
+           channel->posted == channel->confirmed + 1;
+}
+
 static bool receive(struct fw_lane *lane, const struct fanwire_frame *frame)
 {
     struct fw_channel *channel = &lane->channel;
@@ -463,7 +487,11 @@ static bool receive(struct fw_lane *lane, const struct fanwire_frame *frame)
         return false;
     if (header.kind == FW_FRAME_SYNC)
         return on_sync(lane, header.received);
-    if (lane->link.state != FW_LINK_READY || !confirm(lane, header.received))
+    if (lane->link.state != FW_LINK_READY)
+        return false;
+    if (is_plain_answer(channel, &header))
+        channel->behind = true;
+    else if (!confirm(lane, header.received))
         return false;
 
     lane->agreed = true;

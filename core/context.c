@@ -127,11 +127,11 @@ static bool all_is_confirmed(void *argument)
         TAILQ_EMPTY(&context->requests.running) && TAILQ_EMPTY(&context->progress.callbacks);
 
     TAILQ_FOREACH (peer, &context->peers, all) {
-        if (has_unconfirmed(peer) && peer->incarnation) {
-            for (unsigned i = 0; i < peer->lane_count; i++)
-                fw_channel_hurry(peer->lanes[i]);
-            confirmed = false;
-        }
+        if (!peer->incarnation)
+            continue;
+        for (unsigned i = 0; i < peer->lane_count && has_unconfirmed(peer); i++)
+            fw_channel_hurry(peer->lanes[i]);
+        confirmed &= !has_unconfirmed(peer);
     }
     return confirmed;
 }

@@ -84,6 +84,8 @@ struct fw_channel {
     struct fw_inbox inbox;
     struct fw_post *signal; /* for FW_FRAME_SYNC and FW_FRAME_ACK */
     bool blocked, sync_due, ack_due, hurry;
+    bool lone;   /* the last frame is a message that went at once, and nobody has asked about it */
+    bool behind; /* the oldest has been confirmed, but is still in the queue */
     const struct fw_post *probing;
     uint64_t probed_at, probe_delay;
 };
@@ -156,7 +158,7 @@ void fw_send_piece(struct fw_lane *lane, unsigned kind, const struct fw_writer *
  * sent, or sent again, but empty.
  */
 void fw_channel_withdraw(struct fw_lane *lane, const struct fw_transfer *transfer);
-/* Asks the peer to confirm all that is queued without delay. */
+/* Asks the peer to confirm all that is queued without delay. Until then the queue may be stale. */
 void fw_channel_hurry(struct fw_lane *lane);
 void fw_channel_flush(struct fw_lane *lane);
 /* The plugin has room again. */

@@ -131,12 +131,49 @@ static void a_flush_reports_messages_that_are_lost(void **)
     job_run(2, unheard, NULL);
 }
 
+static atomic_bool greeted;
+
+static void on_greeting(void *, uint32_t, const void *, size_t)
+{
+    greeted = true;
+}
+
+static void answer_and_fall_silent(const void *)
+{
+    enum { CLOSED = 15 };
+    fanwire_config *config = fanwire_config_new();
+
+    fanwire_config_set_message_handler(config, on_greeting, NULL);
+    context = job_open(config, "progress", "manual", NULL);
+    OK(fanwire_barrier(context, NULL, 0));
+    for (int round = 0; round < 2; round++) {
+        if (!job_rank)
+            OK(fanwire_send(context, 1, "?", 1));
+        job_wait_for(context, &greeted);
+        greeted = false;
+        if (job_rank)
+            OK(fanwire_send(context, 0, "!", 1));
+    }
+    /* Some transports need polls to get the answer out. */
+    while (job_rank && !job_is_on_basics() && !job_board->counters[CLOSED])
+        fanwire_progress(context);
+    job_await(CLOSED, (int)job_rank);
+    OK(fanwire_close(context));
+    job_board->counters[CLOSED]++;
+}
+
+static void an_answer_confirms_the_message_before_it(void **)
+{
+    job_run(2, answer_and_fall_silent, NULL);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(threads_keep_their_order_while_the_mode_is_switched),
         cmocka_unit_test(the_end_of_a_burst_leaves_without_another_call),
         cmocka_unit_test(a_flush_reports_messages_that_are_lost),
+        cmocka_unit_test(an_answer_confirms_the_message_before_it),
     };
 
     return job_main(tests, COUNT(tests), argc, argv);
