@@ -117,7 +117,9 @@ void fw_feed_ask(struct fw_object *object, uint32_t source, bool insist)
         source = stream->sender;
         insist = true;
     }
-    object->disturbed |= object->exposed;
+    /* An earlier feeder's last blocks may complete it while the new one's are landing. */
+    object->disturbed |=
+        object->exposed || (object->part.pulling && object->part.source != stream->sender);
     object->part.pulling = true;
     object->part.source = source;
     object->part.in_ring &= fw_stream_leads_host(stream);

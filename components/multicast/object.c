@@ -203,7 +203,9 @@ static bool offer(struct fw_object *object, const struct fw_announcement *heard)
     stream->context->progress.news++;
     object->state = FW_OBJECT_OFFERED;
     object->since = stream->watch.ticks;
-    if (stream->group->params.incoming && !stream->group->leaving)
+    if (stream->group->leaving) /* the caller is to hear nothing of it */
+        object->answer = FW_DECLINED;
+    else if (stream->group->params.incoming)
         fw_group_call_back(stream->group, &object->first_call);
     return true;
 }

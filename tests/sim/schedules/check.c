@@ -38,10 +38,10 @@ static bool is_cut_off(const struct seat *seat)
     return false;
 }
 
-static bool has_casualties(void)
+static bool may_lose_a_relay(void)
 {
     FOR_MEMBERS (member)
-        if (member->process->dead || is_at_risk(member->seat))
+        if (member->process->dead || member->seat->outage || is_at_risk(member->seat))
             return true;
     return false;
 }
@@ -170,7 +170,7 @@ void check_report(struct member *member, const struct fanwire_result *result)
         return;
     }
     /* One that comes after the root has gone, or loses its relay then, cannot tell how it went. */
-    if (seat == run.seats && ROOT->leaving && (!member->formed || has_casualties()))
+    if (seat == run.seats && ROOT->leaving && (!member->formed || may_lose_a_relay()))
         return;
     /* Cut off while the group forms, it may still join, and then fail again. */
     if (result->status == FANWIRE_ERR_TIMEOUT && is_at_risk(seat))
