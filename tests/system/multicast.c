@@ -79,8 +79,8 @@ static void count_bytes(const void *argument)
     for (uint32_t peer = 0; peer < job_size; peer++)
         sent += job_peer(context, peer).bytes_sent / block;
     job_board->counters[0] += (int)sent;
-    /* In a pipeline of five, the sender repeats its last block once. */
-    CHECK(job_rank || sent == (strcmp(argument, "sequential") ? blocks + 1 : 4 * blocks));
+    /* A pipeline of five has two more steps than blocks, in which the sender repeats its last. */
+    CHECK(job_rank || sent == (strcmp(argument, "sequential") ? blocks + 2 : 4 * blocks));
     job_meet(1);
     CHECK((size_t)job_board->counters[0] == blocks * (job_size - 1));
     job_close(context);
